@@ -1,0 +1,1 @@
+"""The simulator's commands, the interop harness and the benchmarks."""

@@ -1,0 +1,1 @@
+"""WebRTC set-up in one round trip."""

@@ -1,0 +1,28 @@
+"""Why something ended, in a form that both programs and people can read."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Reason:
+    code: str
+    """A stable kebab-case name, such as `fingerprint-mismatch`."""
+    message: str
+    error: bool = True
+    """False for an orderly close."""
+    remote: bool = False
+    """Whether the peer ended it."""
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+@dataclass(frozen=True, slots=True)
+class Closed:
+    """The last event of every layer."""
+
+    reason: Reason
+
+
+class StateError(RuntimeError):
+    """A method was called at a time when it cannot work. Peers never cause this."""

@@ -1,0 +1,179 @@
+"""STUN messages (RFC 8489) with ICE's short-term credentials. Unknown attributes are kept."""
+
+import hmac
+import socket
+import struct
+import zlib
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Self
+
+from warp.wire import Address, DecodeError
+
+COOKIE = b"\x21\x12\xa4\x42"
+HEADER_SIZE = 20
+TRAILER_SIZE = 32
+"""MESSAGE-INTEGRITY and FINGERPRINT."""
+BINDING = 0x001
+
+_FINGERPRINT_XOR = 0x5354554E
+_TYPE_LENGTH = struct.Struct("!HH")
+_FAMILIES = {(1, 8): socket.AF_INET, (2, 20): socket.AF_INET6}
+
+
+class Class(IntEnum):
+    REQUEST = 0x000
+    INDICATION = 0x010
+    SUCCESS = 0x100
+    ERROR = 0x110
+
+
+class Attribute(IntEnum):
+    MAPPED_ADDRESS = 0x0001
+    USERNAME = 0x0006
+    MESSAGE_INTEGRITY = 0x0008
+    ERROR_CODE = 0x0009
+    UNKNOWN_ATTRIBUTES = 0x000A
+    CHANNEL_NUMBER = 0x000C
+    XOR_PEER_ADDRESS = 0x0012
+    DATA = 0x0013
+    REALM = 0x0014
+    NONCE = 0x0015
+    XOR_RELAYED_ADDRESS = 0x0016
+    MESSAGE_INTEGRITY_SHA256 = 0x001C
+    XOR_MAPPED_ADDRESS = 0x0020
+    PRIORITY = 0x0024
+    USE_CANDIDATE = 0x0025
+    SOFTWARE = 0x8022
+    FINGERPRINT = 0x8028
+    ICE_CONTROLLED = 0x8029
+    ICE_CONTROLLING = 0x802A
+    GOOG_NETWORK_INFO = 0xC057
+    # The SPED draft has no code points yet; these are the ones that libwebrtc and Pion use.
+    DTLS_IN_STUN_DATA = 0xC070
+    DTLS_IN_STUN_ACK = 0xC071
+
+
+@dataclass(slots=True)
+class Message:
+    """`attributes` holds raw values, in order, without MESSAGE-INTEGRITY and FINGERPRINT."""
+
+    kind: Class
+    transaction: bytes
+    attributes: dict[int, bytes] = field(default_factory=dict)
+    method: int = BINDING
+    integrity: bytes | None = field(default=None, compare=False, repr=False)
+    """The MESSAGE-INTEGRITY value of a decoded message."""
+    ignored: tuple[int, ...] = field(default=(), compare=False)
+    """Types that followed MESSAGE-INTEGRITY, and so are not in `attributes` (RFC 8489 §14.5)."""
+    _signed: bytes = field(default=b"", compare=False, repr=False)
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        """Parse one message and check its FINGERPRINT, if it has one."""
+        if len(data) < HEADER_SIZE or data[0] > 0x3F or data[4:8] != COOKIE:
+            raise DecodeError("not a STUN message")
+        bits, length = _TYPE_LENGTH.unpack_from(data)
+        if length % 4 or HEADER_SIZE + length != len(data):
+            raise DecodeError(f"STUN length {length} in a datagram of {len(data)} bytes")
+        method = bits & 0x000F | bits >> 1 & 0x0070 | bits >> 2 & 0x0F80
+        message = cls(Class(bits & 0x110), data[8:HEADER_SIZE], {}, method)
+        ignored = []
+        offset = HEADER_SIZE
+        while offset < len(data):
+            name, size = _TYPE_LENGTH.unpack_from(data, offset)
+            value = data[offset + 4 : offset + 4 + size]
+            if len(value) != size:
+                raise DecodeError(f"STUN attribute {name:#06x} runs past the end")
+            if name == Attribute.FINGERPRINT:
+                if data[offset + 4 :] != _fingerprint(data[:offset]):
+                    raise DecodeError("wrong or misplaced STUN FINGERPRINT")
+            elif message.integrity is not None:
+                ignored.append(name)
+            elif name == Attribute.MESSAGE_INTEGRITY:
+                message.integrity = value
+                message._signed = _with_length(data[:offset], extra=24)
+            else:
+                message.attributes.setdefault(name, value)  # The first one counts (§14).
+            offset += 4 + size + -size % 4
+        message.ignored = tuple(ignored)
+        return message
+
+    def encode(self, key: bytes | None = None) -> bytes:
+        """Add MESSAGE-INTEGRITY under `key` (in ICE, the password), and always FINGERPRINT."""
+        method = self.method
+        bits = self.kind | method & 0x000F | (method & 0x0070) << 1 | (method & 0x0F80) << 2
+        parts = [_TYPE_LENGTH.pack(bits, 0), COOKIE, self.transaction]
+        for name, value in self.attributes.items():
+            parts += _TYPE_LENGTH.pack(name, len(value)), value, bytes(-len(value) % 4)
+        data = b"".join(parts)
+        if key is not None:
+            digest = hmac.digest(key, _with_length(data, extra=24), "sha1")
+            data += _TYPE_LENGTH.pack(Attribute.MESSAGE_INTEGRITY, 20) + digest
+        data = _with_length(data, extra=8)
+        return data + _TYPE_LENGTH.pack(Attribute.FINGERPRINT, 4) + _fingerprint(data)
+
+    def verify(self, key: bytes) -> bool:
+        """Whether a decoded message has a MESSAGE-INTEGRITY that was made with `key`."""
+        return self.integrity is not None and hmac.compare_digest(
+            self.integrity, hmac.digest(key, self._signed, "sha1")
+        )
+
+    @property
+    def size(self) -> int:
+        """The length of `encode(key)`."""
+        body = sum(attribute_size(len(value)) for value in self.attributes.values())
+        return HEADER_SIZE + body + TRAILER_SIZE
+
+    @property
+    def ufrags(self) -> tuple[str, str] | None:
+        """The receiver's and the sender's ufrag, from an ICE check's USERNAME."""
+        username = self.attributes.get(Attribute.USERNAME, b"").decode(errors="replace")
+        receiver, colon, sender = username.partition(":")
+        return (receiver, sender) if colon else None
+
+    @property
+    def error_code(self) -> int | None:
+        value = self.attributes.get(Attribute.ERROR_CODE, b"")
+        return (value[2] & 7) * 100 + value[3] if len(value) >= 4 else None
+
+    def address(self, name: int = Attribute.XOR_MAPPED_ADDRESS) -> Address | None:
+        """The value of an XOR-…-ADDRESS attribute; None if it is absent or malformed."""
+        value = self.attributes.get(name, b"")
+        family = _FAMILIES.get((int.from_bytes(value[1:2]), len(value)))
+        if family is None:
+            return None
+        host = _xor(value[4:], COOKIE + self.transaction)
+        return socket.inet_ntop(family, host), int.from_bytes(_xor(value[2:4], COOKIE))
+
+    def set_address(self, address: Address, name: int = Attribute.XOR_MAPPED_ADDRESS) -> None:
+        host, port = address
+        number, family = (2, socket.AF_INET6) if ":" in host else (1, socket.AF_INET)
+        self.attributes[name] = (
+            number.to_bytes(2)
+            + _xor(port.to_bytes(2), COOKIE)
+            + _xor(socket.inet_pton(family, host.partition("%")[0]), COOKIE + self.transaction)
+        )
+
+
+def error_value(code: int, phrase: str) -> bytes:
+    """The value of an ERROR-CODE attribute."""
+    return bytes([0, 0, *divmod(code, 100)]) + phrase.encode()
+
+
+def attribute_size(value_size: int) -> int:
+    """What an attribute adds to a message: header, value and padding."""
+    return 4 + value_size + -value_size % 4
+
+
+def _with_length(data: bytes, extra: int) -> bytes:
+    """`data` with a length field that counts `extra` bytes which are yet to follow."""
+    return data[:2] + (len(data) - HEADER_SIZE + extra).to_bytes(2) + data[4:]
+
+
+def _fingerprint(data: bytes) -> bytes:
+    return (zlib.crc32(data) ^ _FINGERPRINT_XOR).to_bytes(4)
+
+
+def _xor(value: bytes, mask: bytes) -> bytes:
+    return (int.from_bytes(value) ^ int.from_bytes(mask[: len(value)])).to_bytes(len(value))

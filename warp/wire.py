@@ -1,0 +1,99 @@
+"""What every protocol here shares: addresses, datagrams and a bounded reader of bytes."""
+
+from collections.abc import Callable
+from enum import Enum
+from typing import NamedTuple
+
+Address = tuple[str, int]
+"""An IP address in the text form that sockets report, and a port."""
+
+Entropy = Callable[[int], bytes]
+"""Returns that many random bytes: `os.urandom`, or a seeded source in the simulator."""
+
+
+class Datagram(NamedTuple):
+    """One UDP payload. `time` is in seconds, on the clock of whoever made or saw it."""
+
+    time: float
+    source: Address
+    destination: Address
+    payload: bytes
+
+
+def format_address(address: Address) -> str:
+    host, port = address
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+class Kind(Enum):
+    """The protocols that share a WebRTC port."""
+
+    STUN = "stun"
+    DTLS = "dtls"
+    TURN_CHANNEL = "turn-channel"
+    RTP = "rtp"
+    RTCP = "rtcp"
+    UNKNOWN = "unknown"
+
+
+def classify(payload: bytes) -> Kind:
+    """Tell the protocol from the first bytes (RFC 9443 §3, RFC 5761 §4)."""
+    if len(payload) < 2:
+        return Kind.UNKNOWN
+    first = payload[0]
+    if 128 <= first <= 191:
+        return Kind.RTCP if 192 <= payload[1] <= 223 else Kind.RTP
+    if 20 <= first <= 63:
+        return Kind.DTLS
+    if first <= 3:
+        return Kind.STUN
+    return Kind.TURN_CHANNEL if 64 <= first <= 79 else Kind.UNKNOWN
+
+
+class DecodeError(ValueError):
+    """The bytes are not what the codec expects. No codec raises anything else on input."""
+
+
+class Reader:
+    """Reads big-endian fields, and never past the end."""
+
+    __slots__ = ("_data", "offset")
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self.offset = 0
+
+    def __len__(self) -> int:
+        """The number of bytes left, so that `while reader:` reads a list."""
+        return len(self._data) - self.offset
+
+    def take(self, size: int) -> bytes:
+        start = self.offset
+        if not 0 <= size <= len(self._data) - start:
+            raise DecodeError(f"{size} bytes wanted at offset {start}, {len(self)} left")
+        self.offset = start + size
+        return self._data[start : self.offset]
+
+    def uint(self, size: int) -> int:
+        return int.from_bytes(self.take(size))
+
+    def vector(self, length_size: int) -> bytes:
+        """A value preceded by its length, which is `length_size` bytes wide."""
+        return self.take(self.uint(length_size))
+
+    def block(self, length_size: int) -> "Reader":
+        """A reader confined to the next vector."""
+        return Reader(self.vector(length_size))
+
+    def rest(self) -> bytes:
+        return self.take(len(self))
+
+    def finish(self) -> None:
+        """Reject trailing bytes."""
+        if self:
+            raise DecodeError(f"{len(self)} trailing bytes at offset {self.offset}")
+
+
+def vector(length_size: int, value: bytes) -> bytes:
+    """The inverse of `Reader.vector`."""
+    return len(value).to_bytes(length_size) + value
