@@ -1,0 +1,33 @@
+"""ICE's role, timers and limits."""
+
+from dataclasses import dataclass
+
+PACING_FLOOR = 0.005
+"""No two checks leave closer together than this (RFC 8445 §14.2)."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class IceConfig:
+    """Times are in seconds."""
+
+    lite: bool = False
+    """Answer checks and send none. For a server with a public address."""
+    check_interval: float = 0.030
+    """The pace of checks (Ta), and of SPED's repeats: what one lost datagram costs."""
+    fast_checks: int = 16
+    """Unanswered checks on a pair before its interval starts to double."""
+    max_check_interval: float = 2.0
+    check_budget: int = 14_600
+    """Bytes of checks that may be unanswered at once (RFC 8445 Appendix B.1)."""
+    embedding_pairs: int = 4
+    """How many of the best pairs carry DTLS in their checks."""
+    nomination_delay: float = 0.5
+    """How long a working pair waits for a better one before it is nominated. Data does not wait."""
+    connect_timeout: float = 30.0
+    consent_interval: float = 5.0
+    consent_timeout: float = 30.0
+    max_pairs: int = 100
+
+    def __post_init__(self) -> None:
+        if not self.check_interval >= PACING_FLOOR:
+            raise ValueError(f"check_interval must be at least {PACING_FLOOR} s (RFC 8445 §14.2)")

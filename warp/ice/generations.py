@@ -1,0 +1,115 @@
+"""ICE restarts (RFC 8445 §9): a new agent for the new credentials, beside the old one.
+
+The old agent carries the call until the new one has a valid pair. After that it only answers
+the checks that the peer may still send with the old credentials.
+"""
+
+import math
+
+from warp.ice.agent import Agent, Embed
+from warp.ice.config import IceConfig
+from warp.ice.full import FullAgent
+from warp.ice.lite import LiteAgent
+from warp.ice.pair import Pair
+from warp.parameters import Candidate, IceCredentials, TransportParameters
+from warp.reason import Reason
+from warp.rtt import RttEstimator
+from warp.stun import Message
+from warp.wire import Address, Datagram, Entropy
+
+
+class Generations:
+    """The current agent and, after a restart, the one before it."""
+
+    __slots__ = ("_agents", "_config", "_entropy", "_mtu", "_rtt", "current", "local_candidates")
+
+    def __init__(
+        self,
+        credentials: IceCredentials,
+        config: IceConfig,
+        mtu: int,
+        rtt: RttEstimator,
+        entropy: Entropy,
+    ) -> None:
+        self.local_candidates: list[Candidate] = []
+        self._config = config
+        self._mtu = mtu
+        self._rtt = rtt
+        self._entropy = entropy
+        self._agents: list[Agent] = []
+        self.restart(credentials)
+
+    @property
+    def ufrags(self) -> tuple[str, ...]:
+        return tuple(agent.credentials.ufrag for agent in self._agents)
+
+    @property
+    def selected(self) -> Pair | None:
+        return self._carrying().selected
+
+    @property
+    def failure(self) -> Reason | None:
+        return self.current.failure or self._carrying().failure
+
+    def restart(self, credentials: IceCredentials) -> None:
+        kind = LiteAgent if self._config.lite else FullAgent
+        agent = kind(credentials, self._config, mtu=self._mtu, rtt=self._rtt, entropy=self._entropy)
+        for candidate in self.local_candidates:
+            agent.add_local_candidate(candidate, -math.inf)
+        self._agents = [agent, self._carrying()] if self._agents else [agent]
+        self.current: Agent = agent
+
+    def start(self, remote: TransportParameters, controlling: bool, now: float) -> None:
+        """Start the current agent; or, if it runs, only add the candidates that are new."""
+        if self.current.remote is None:
+            self.current.start(remote.ice, controlling=controlling, now=now)
+        for candidate in remote.candidates:
+            self.current.add_remote_candidate(candidate, now)
+
+    def stop(self) -> None:
+        for agent in self._agents:
+            agent.stop()
+
+    def add_local_candidate(self, candidate: Candidate, now: float) -> None:
+        if candidate not in self.local_candidates:
+            self.local_candidates.append(candidate)
+            self.current.add_local_candidate(candidate, now)
+
+    def find_pair(self, local: Address, remote: Address) -> Pair | None:
+        pairs = (agent.pairs.get((local, remote)) for agent in self._agents)
+        return next(filter(None, pairs), None)
+
+    def receive(
+        self, message: Message, size: int, remote: Address, local: Address, now: float
+    ) -> Pair | None:
+        before = self.selected
+        for agent in self._agents:
+            if pair := agent.receive(message, size, remote, local, now):
+                if before and (before.local, before.remote) == (local, remote):
+                    pair.proven |= before.proven
+                if self.current.selected and len(self._agents) > 1:
+                    self._agents[1].stop()
+                return pair
+        return None
+
+    def on_traffic(self, pair: Pair, now: float) -> None:
+        agent = self._carrying()
+        if agent.pairs.get((pair.local, pair.remote)) is pair:
+            agent.on_traffic(pair, now)
+
+    def poll_transmit(self, now: float, embed: Embed) -> Datagram | None:
+        for agent in self._agents:
+            if datagram := agent.poll_transmit(now, embed):
+                return datagram
+        return None
+
+    def next_deadline(self) -> float:
+        deadlines = [agent.next_deadline() for agent in self._agents]
+        return min((time for time in deadlines if time is not None), default=math.inf)
+
+    def handle_timeout(self, now: float) -> None:
+        for agent in self._agents:
+            agent.handle_timeout(now)
+
+    def _carrying(self) -> Agent:
+        return self._agents[0] if self._agents[0].selected else self._agents[-1]

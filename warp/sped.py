@@ -1,0 +1,108 @@
+"""SPED (draft-hancke-webrtc-sped): DTLS datagrams and their acknowledgements in STUN attributes.
+
+This module sees opaque datagrams and raw attribute values, so it fits beside any ICE agent and
+any DTLS stack. Give it only attributes that MESSAGE-INTEGRITY covers.
+"""
+
+import zlib
+from collections.abc import Iterable, Mapping
+
+from warp.stun import HEADER_SIZE, TRAILER_SIZE, Attribute, attribute_size
+from warp.wire import Kind, classify
+
+__all__ = ["ACK", "DATA", "Sped", "dtls_mtu"]
+
+DATA: int = Attribute.DTLS_IN_STUN_DATA
+ACK: int = Attribute.DTLS_IN_STUN_ACK
+
+_MAX_ACKS = 4
+
+
+def dtls_mtu(mtu: int, username: str | None) -> int:
+    """The largest DTLS datagram that fits in any of an agent's STUN messages of `mtu` bytes.
+
+    `username` is the USERNAME of its checks, or None for a lite agent, which only answers.
+    """
+    ipv6_mapped_address = attribute_size(20)
+    role_priority_nomination = attribute_size(8) + attribute_size(4) + attribute_size(0)
+    ice = (
+        ipv6_mapped_address
+        if username is None
+        else attribute_size(len(username.encode())) + role_priority_nomination
+    )
+    sped = attribute_size(4 * _MAX_ACKS) + attribute_size(0)
+    return (mtu - HEADER_SIZE - ice - sped - TRAILER_SIZE) // 4 * 4
+
+
+class Sped:
+    """One side's two lists: the flight to deliver (L1) and the datagrams to acknowledge (L2)."""
+
+    __slots__ = ("_acks", "_pending", "_turn", "peer_supports")
+
+    def __init__(self) -> None:
+        self.peer_supports: bool | None = None
+        """Known from the peer's first message, which has at least an empty ACK if it does."""
+        self._pending: list[bytes] = []
+        self._acks: list[bytes] = []
+        self._turn = 0
+
+    @property
+    def pending(self) -> tuple[bytes, ...]:
+        """The flight, from its first unacknowledged datagram on.
+
+        A later datagram stays even if it was acknowledged: BoringSSL discards records that
+        arrive before their keys, after SPED has acknowledged them.
+        """
+        return tuple(self._pending)
+
+    @property
+    def mid_flight(self) -> bool:
+        """Whether `outgoing` has carried a part of the flight, and the rest is next."""
+        return 0 < self._turn < len(self._pending)
+
+    def set_flight(self, datagrams: Iterable[bytes]) -> None:
+        """Replace the flight; with nothing, once DTLS knows that it arrived."""
+        self._pending = list(datagrams)
+        self._turn = 0
+
+    def outgoing(self, room: int, *, rotate: bool = True) -> dict[int, bytes]:
+        """The attributes for a Binding request or response that may grow by `room` bytes.
+
+        The ACK is always there, even empty: to Chromium a message with neither attribute means
+        no SPED. Datagrams take turns, or with `rotate=False` the first one goes each time.
+        """
+        attributes = {ACK: b"".join(self._acks)}
+        if self._pending:
+            index = self._turn % len(self._pending) if rotate else 0
+            datagram = self._pending[index]
+            if attribute_size(len(attributes[ACK])) + attribute_size(len(datagram)) <= room:
+                attributes[DATA] = datagram
+                self._turn = index + 1
+            else:
+                self._turn = 0
+        return attributes
+
+    def incoming(self, attributes: Mapping[int, bytes]) -> bytes | None:
+        """Take an authenticated message's attributes. Returns the datagram for DTLS, if any."""
+        if self.peer_supports is None:
+            self.peer_supports = ACK in attributes or DATA in attributes
+        value = attributes.get(ACK, b"")
+        acks = {value[i : i + 4] for i in range(0, len(value), 4)}
+        while self._pending and _checksum(self._pending[0]) in acks:
+            del self._pending[0]
+            self._turn = 0
+        datagram = attributes.get(DATA, b"")
+        if classify(datagram) is not Kind.DTLS:
+            return None
+        self.acknowledge(datagram)
+        return datagram
+
+    def acknowledge(self, datagram: bytes) -> None:
+        """Note a handshake datagram that arrived bare; `incoming` notes the embedded ones."""
+        checksum = _checksum(datagram)
+        if checksum not in self._acks:
+            self._acks = [*self._acks[1 - _MAX_ACKS :], checksum]
+
+
+def _checksum(datagram: bytes) -> bytes:
+    return zlib.crc32(datagram).to_bytes(4)
