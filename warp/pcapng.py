@@ -1,0 +1,106 @@
+"""Writes datagrams and TLS secrets as pcapng (draft-ietf-opsawg-pcapng) that Wireshark can open.
+
+Each datagram gets the IP and UDP headers that it would have had, on a raw-IP interface with a
+nanosecond clock. The same input gives the same bytes.
+"""
+
+import ipaddress
+import struct
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import BinaryIO
+
+from warp.wire import Datagram
+
+__all__ = ["Writer", "ip_packet", "write_pcapng"]
+
+SECTION_HEADER = 0x0A0D0D0A
+INTERFACE = 1
+ENHANCED_PACKET = 6
+SECRETS = 10
+BYTE_ORDER_MAGIC = 0x1A2B3C4D
+TLS_KEY_LOG = 0x544C534B
+OPTION_RESOLUTION = 9
+
+_OPTION_APPLICATION = 4
+_LINKTYPE_RAW = 101
+_UDP = 17
+_HOP_LIMIT = 64
+_DONT_FRAGMENT = 0x4000
+
+
+class Writer:
+    """Appends to `file` as things happen; what it has written is always a complete capture."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        section = struct.pack("<IHHq", BYTE_ORDER_MAGIC, 1, 0, -1)
+        self._block(SECTION_HEADER, section + _options(_OPTION_APPLICATION, b"warp-webrtc"))
+        interface = struct.pack("<HHI", _LINKTYPE_RAW, 0, 0)
+        self._block(INTERFACE, interface + _options(OPTION_RESOLUTION, b"\x09"))
+
+    def write(self, datagram: Datagram) -> None:
+        """Add one packet. Its time is taken as seconds since 1970."""
+        if datagram.time < 0:
+            raise ValueError(f"pcapng cannot hold the negative time {datagram.time}")
+        packet = ip_packet(datagram)
+        seconds, fraction = divmod(datagram.time, 1)
+        high, low = divmod(int(seconds) * 10**9 + round(fraction * 1e9), 1 << 32)
+        header = struct.pack("<5I", 0, high, low, len(packet), len(packet))
+        self._block(ENHANCED_PACKET, header + packet)
+
+    def write_keylog(self, keylog: str) -> None:
+        """Embed key log lines. Wireshark's first pass applies them to later packets only."""
+        if keylog:
+            secrets = (keylog.rstrip("\n") + "\n").encode()
+            self._block(SECRETS, struct.pack("<II", TLS_KEY_LOG, len(secrets)) + secrets)
+
+    def _block(self, kind: int, body: bytes) -> None:
+        body += bytes(-len(body) % 4)
+        length = struct.pack("<I", len(body) + 12)
+        self._file.write(struct.pack("<I", kind) + length + body + length)
+
+
+def write_pcapng(file: BinaryIO, datagrams: Iterable[Datagram], keylog: str = "") -> None:
+    """Write a whole capture. With `keylog`, anyone who has the file can decrypt it."""
+    writer = Writer(file)
+    writer.write_keylog(keylog)
+    for datagram in datagrams:
+        writer.write(datagram)
+
+
+def ip_packet(datagram: Datagram) -> bytes:
+    """The IPv4 or IPv6 packet that carries `datagram`, with correct checksums."""
+    source, destination = _packed(datagram.source[0]), _packed(datagram.destination[0])
+    if len(source) != len(destination):
+        raise ValueError(f"{datagram.source[0]} and {datagram.destination[0]} differ in family")
+    size = 8 + len(datagram.payload)
+    if size + (20 if len(source) == 4 else 0) > 0xFFFF:
+        raise ValueError(f"{len(datagram.payload)} bytes do not fit in a UDP datagram")
+    addresses = source + destination
+    udp = struct.pack("!HHH", datagram.source[1], datagram.destination[1], size)
+    udp += _checksum(addresses + struct.pack("!HH", _UDP, size) + udp + datagram.payload)
+    if len(source) == 16:
+        header = struct.pack("!IHBB", 6 << 28, size, _UDP, _HOP_LIMIT)
+    else:
+        header = struct.pack("!BBHHHBB", 0x45, 0, 20 + size, 0, _DONT_FRAGMENT, _HOP_LIMIT, _UDP)
+        header += _checksum(header + addresses)
+    return header + addresses + udp + datagram.payload
+
+
+@lru_cache(maxsize=1024)
+def _packed(host: str) -> bytes:
+    return ipaddress.ip_address(host).packed
+
+
+def _checksum(data: bytes) -> bytes:
+    """RFC 1071. The ones' complement sum of 16-bit words is the whole number modulo 0xFFFF.
+
+    It is never zero, which to UDP would mean that there is no checksum.
+    """
+    return (0xFFFF - int.from_bytes(data + bytes(len(data) % 2)) % 0xFFFF).to_bytes(2)
+
+
+def _options(code: int, value: bytes) -> bytes:
+    """One option and the end-of-options marker."""
+    return struct.pack("<HH", code, len(value)) + value + bytes(-len(value) % 4 + 4)
