@@ -1,0 +1,163 @@
+"""The path between two hosts: a thread that carries IP packets from one tun device to the other.
+
+UDP meets the simulator's `Link`, on the real clock. Everything else, which is to say signalling
+over TCP, is only delayed.
+"""
+
+import contextlib
+import heapq
+import itertools
+import math
+import os
+import random
+import select
+import socket
+import struct
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from interop.net.host import Host
+from warp.sim.link import Direction, Link
+from warp.wire import Datagram
+
+CLIENT_IP = "192.0.2.1"
+SERVER_IP = "198.51.100.1"
+_MDNS_IP = "224.0.0.251"
+_IP_HEADER = 20
+_UDP_HEADER = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Crossing:
+    """A datagram, timed as it left, and its fate."""
+
+    datagram: Datagram
+    lost: str | None
+    """`loss`, `mtu` or `script`; None if the path carried it."""
+    arrivals: tuple[float, ...]
+
+
+class Network:
+    """Times are Unix times, which compare with a page's `Date.now()`."""
+
+    def __init__(self, link: Link | None = None, seed: int = 0, *, bunch: float = 0.0) -> None:
+        self._lock = threading.Lock()
+        self._queue: list[tuple[float, int, Host, bytes]] = []
+        self._order = itertools.count()
+        self._epoch = time.time() - time.monotonic()
+        self.record = True
+        """Turn off for bulk transfers."""
+        self.reset(link or Link(), seed, bunch=bunch)
+        with contextlib.ExitStack() as stack:
+            self.client = stack.enter_context(contextlib.closing(Host(CLIENT_IP)))
+            self.server = stack.enter_context(contextlib.closing(Host(SERVER_IP)))
+            self._stopped = os.eventfd(0)
+            stack.callback(os.close, self._stopped)
+            thread = threading.Thread(target=self._carry, name="path", daemon=True)
+            thread.start()
+            stack.callback(thread.join)
+            stack.callback(os.eventfd_write, self._stopped, 1)
+            self._stack = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Also kills every process that was started on either host."""
+        self._stack.close()
+
+    def now(self) -> float:
+        return self._epoch + time.monotonic()
+
+    def reset(self, link: Link, seed: int = 0, *, bunch: float = 0.0) -> None:
+        """Start a new recording on this link. With `bunch`, datagrams arrive only at multiples of
+        that many seconds, as over Wi-Fi, which closes the gaps that their sender left."""
+        seeds = random.Random(seed)
+        with self._lock:
+            self.link = link
+            """May be replaced at any time. Its `drop` runs on the path's thread."""
+            self.crossings: list[Crossing] = []
+            self._bunch = bunch
+            self._numbers = itertools.count()
+            self._directions = {
+                ip: Direction(seeds.getrandbits(64)) for ip in (CLIENT_IP, SERVER_IP)
+            }
+
+    def capture(self, host: Host | None = None) -> list[Datagram]:
+        """What tcpdump on a host, by default the client, would have recorded since the reset."""
+        ip, now = (host or self.client).ip, self.now()
+        seen = []
+        for crossing in list(self.crossings):
+            datagram = crossing.datagram
+            if datagram.source[0] == ip:
+                seen.append(datagram)
+            else:
+                seen += [datagram._replace(time=at) for at in crossing.arrivals if at <= now]
+        return sorted(seen, key=lambda datagram: datagram.time)
+
+    def write_pcapng(self, path: Path, keylog: str = "", host: Host | None = None) -> None:
+        from warp.pcapng import write_pcapng
+
+        with path.open("wb") as file:
+            write_pcapng(file, self.capture(host), keylog)
+
+    def _carry(self) -> None:
+        ends = {
+            self.client.tun: (self.client, self.server),
+            self.server.tun: (self.server, self.client),
+        }
+        # select() cannot watch high descriptors and epoll's own timeout is in whole milliseconds,
+        # so the last fraction of one is slept.
+        with select.epoll() as poller:
+            for descriptor in (*ends, self._stopped):
+                poller.register(descriptor, select.EPOLLIN)
+            while True:
+                wait = self._deliver_due()
+                if wait is not None and wait < 0.001:
+                    time.sleep(min(wait, 0.0002))
+                timeout = None if wait is None else math.floor(wait * 1000) / 1000
+                for descriptor, _ in poller.poll(timeout):
+                    if descriptor == self._stopped:
+                        return
+                    self._accept(os.read(descriptor, 65536), *ends[descriptor])
+
+    def _deliver_due(self) -> float | None:
+        """Returns the time until the next packet is due."""
+        while self._queue:
+            wait = self._queue[0][0] - self.now()
+            if wait > 0:
+                return wait
+            _, _, host, packet = heapq.heappop(self._queue)
+            os.write(host.tun, packet)
+        return None
+
+    def _accept(self, packet: bytes, sender: Host, receiver: Host) -> None:
+        now = self.now()
+        destination = socket.inet_ntoa(packet[16:20])
+        if packet[0] >> 4 != 4 or destination not in (receiver.ip, _MDNS_IP):
+            return
+        if packet[9] == socket.IPPROTO_UDP and destination == receiver.ip:
+            ports = struct.unpack_from("!HH", packet, _IP_HEADER)
+            payload = packet[_IP_HEADER + _UDP_HEADER :]
+            datagram = Datagram(now, (sender.ip, ports[0]), (receiver.ip, ports[1]), payload)
+            arrivals = self._shape(datagram)
+        else:
+            arrivals = [now + self.link.rtt / 2]
+        for arrival in arrivals:
+            heapq.heappush(self._queue, (arrival, next(self._order), receiver, packet))
+
+    def _shape(self, datagram: Datagram) -> list[float]:
+        with self._lock:
+            direction = self._directions[datagram.source[0]]
+            lost, arrivals = direction.carry(self.link, next(self._numbers), datagram)
+            if self._bunch:
+                arrivals = [math.ceil(at / self._bunch) * self._bunch for at in arrivals]
+            if self.record:
+                self.crossings.append(Crossing(datagram, lost, tuple(arrivals)))
+        return arrivals
