@@ -1,0 +1,232 @@
+"""The secrets that outlive a server: ticket keys, their certificates, and the route key.
+
+A ticket's answer names the server's certificate, so each ticket key has its own, and rotation
+replaces the two together. A retired key stays until every ticket under it must have expired.
+"""
+
+import base64
+import dataclasses
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from warp.dtls import Certificate
+from warp.wire import Entropy
+
+__all__ = ["MAX_LIFETIME", "KeyFile", "KeyFileError", "Keys", "TicketKey"]
+
+VERSION = 1
+MAX_LIFETIME = 86_400
+"""No ticket lives longer, in seconds."""
+MAX_KEYS = 256
+MAX_FILE_SIZE = 4 << 20
+_MAX_ROUTE_KEYS = 4
+_SECRET_SIZE = 32
+
+
+class KeyFileError(ValueError):
+    """The key file cannot be read or written. The message says why, and holds no secret."""
+
+
+@dataclass(frozen=True, slots=True)
+class TicketKey:
+    id: int
+    """Sixteen bits, sent in the clear in each ticket."""
+    secret: bytes = field(repr=False)
+    certificate: Certificate = field(repr=False, compare=False)
+    created: int
+    """Unix time."""
+
+
+@dataclass(frozen=True, slots=True)
+class Keys:
+    """An immutable key ring. Times are Unix times."""
+
+    tickets: tuple[TicketKey, ...]
+    """Newest first. The first seals new tickets; all of them open tickets."""
+    route_keys: tuple[bytes, ...] = field(repr=False)
+    """Newest first. They sign route hints. A relay needs only these, which open no ticket."""
+
+    @classmethod
+    def generate(cls, now: float, entropy: Entropy = os.urandom) -> Self:
+        return cls((), (entropy(_SECRET_SIZE),)).rotated(now, entropy)
+
+    @property
+    def current(self) -> TicketKey:
+        return self.tickets[0]
+
+    def find(self, key_id: int) -> TicketKey | None:
+        return next((key for key in self.tickets if key.id == key_id), None)
+
+    def rotated(self, now: float, entropy: Entropy = os.urandom, *, revoke: bool = False) -> Self:
+        """With a new current key and certificate. `revoke` drops all the earlier ones at once."""
+        # A key stopped sealing when its successor was made.
+        successors = (now, *(key.created for key in self.tickets))
+        kept = [
+            key
+            for key, retired in zip(self.tickets, successors, strict=False)
+            if not revoke and now <= retired + MAX_LIFETIME
+        ]
+        if len(kept) >= MAX_KEYS:
+            raise KeyFileError(f"{MAX_KEYS} keys may still have live tickets: wait, or revoke them")
+        key_id = int.from_bytes(entropy(2))
+        while self.find(key_id):
+            key_id = (key_id + 1) & 0xFFFF
+        key = TicketKey(key_id, entropy(_SECRET_SIZE), Certificate.generate(), int(now))
+        return dataclasses.replace(self, tickets=(key, *kept))
+
+    def with_new_route_key(self, entropy: Entropy = os.urandom) -> Self:
+        """Hints under the previous key stay good. Relays must learn the new one first."""
+        return dataclasses.replace(self, route_keys=(entropy(_SECRET_SIZE), self.route_keys[0]))
+
+    def encode(self) -> bytes:
+        document = {
+            "version": VERSION,
+            "route_keys": [base64.b64encode(key).decode() for key in self.route_keys],
+            "ticket_keys": [
+                {
+                    "id": key.id,
+                    "created": key.created,
+                    "secret": base64.b64encode(key.secret).decode(),
+                    "certificate": key.certificate.to_pem().decode(),
+                }
+                for key in self.tickets
+            ],
+        }
+        return json.dumps(document, indent=2).encode() + b"\n"
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        """Raises only `KeyFileError`."""
+        if len(data) > MAX_FILE_SIZE:
+            raise KeyFileError(f"it is larger than {MAX_FILE_SIZE} bytes")
+        if not data.strip():
+            raise KeyFileError("it is empty; remove it to have a new one made")
+        try:
+            document = json.loads(data)
+        except json.JSONDecodeError as error:
+            raise KeyFileError(f"it is not JSON: line {error.lineno}: {error.msg}") from None
+        except (ValueError, RecursionError):
+            raise KeyFileError("it is not JSON text") from None
+        if (version := _field(document, "version", int)) != VERSION:
+            raise KeyFileError(f"it has version {version}; this program reads version {VERSION}")
+        keys = tuple(map(_ticket_key, _entries(document, "ticket_keys", MAX_KEYS)))
+        if len({key.id for key in keys}) != len(keys):
+            raise KeyFileError("two ticket keys have the same id")
+        route_keys = _entries(document, "route_keys", _MAX_ROUTE_KEYS)
+        return cls(keys, tuple(_secret(text, "a route key") for text in route_keys))
+
+
+class KeyFile:
+    """A key ring on disk, with mode 0600. A reader never sees half of one."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._seen: bytes | None = None
+
+    @property
+    def exposed(self) -> bool:
+        """Whether every user of the machine may read it."""
+        return os.name == "posix" and bool(self.path.stat().st_mode & 0o004)
+
+    def load(self) -> Keys:
+        with self._explained():
+            self._seen = self._read()
+            return Keys.decode(self._seen)
+
+    def load_or_create(self, now: float) -> Keys:
+        """Of several processes that start together, one creates the file and all read it."""
+        with self._explained():
+            if not self.path.exists():
+                with self._draft(Keys.generate(now)) as draft, suppress(FileExistsError):
+                    os.link(draft, self.path.resolve())
+        return self.load()
+
+    def reload(self) -> Keys | None:
+        """The keys, if the file has changed since it was last read. A bad change raises once."""
+        with self._explained():
+            seen, self._seen = self._seen, None
+            try:
+                self._seen = self._read()
+            except OSError:
+                if seen is None:
+                    return None
+                raise
+            return None if self._seen == seen else Keys.decode(self._seen)
+
+    def save(self, keys: Keys) -> None:
+        with self._explained(), self._draft(keys) as draft:
+            if os.name == "posix" and os.geteuid() == 0 and self.path.exists():
+                # Root rotates for a service that runs as someone else, who must still read it.
+                owner = self.path.stat()
+                os.chown(draft, owner.st_uid, owner.st_gid)
+            os.replace(draft, self.path.resolve())
+
+    def _read(self) -> bytes:
+        with self.path.open("rb") as file:
+            return file.read(MAX_FILE_SIZE + 1)
+
+    @contextmanager
+    def _draft(self, keys: Keys) -> Iterator[str]:
+        """A complete copy beside the file. `mkstemp` gives it mode 0600 from the start."""
+        target = self.path.resolve()
+        descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(keys.encode())
+                file.flush()
+                os.fsync(descriptor)
+            yield name
+        finally:
+            Path(name).unlink(missing_ok=True)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise KeyFileError(f"key file {self.path}: {error.strerror}") from None
+        except KeyFileError as error:
+            raise KeyFileError(f"key file {self.path}: {error}") from None
+
+
+def _field(entry: object, name: str, kind: type) -> Any:
+    value = entry.get(name) if isinstance(entry, dict) else None
+    if type(value) is not kind:
+        noun = {int: "a whole number", str: "a string", list: "a list"}[kind]
+        raise KeyFileError(f'"{name}" is missing or is not {noun}')
+    return value
+
+
+def _entries(document: object, name: str, most: int) -> list[Any]:
+    entries: list[Any] = _field(document, name, list)
+    if not 1 <= len(entries) <= most:
+        raise KeyFileError(f'"{name}" must list from 1 to {most} keys')
+    return entries
+
+
+def _secret(text: Any, name: str) -> bytes:
+    with suppress(ValueError, TypeError):
+        if len(secret := base64.b64decode(text, validate=True)) == _SECRET_SIZE:
+            return secret
+    raise KeyFileError(f"{name} must be {_SECRET_SIZE} bytes in base64")
+
+
+def _ticket_key(entry: object) -> TicketKey:
+    key_id, created = _field(entry, "id", int), _field(entry, "created", int)
+    if not 0 <= key_id <= 0xFFFF:
+        raise KeyFileError('"id" must be from 0 to 65535')
+    if not 0 <= created < 1 << 32:
+        raise KeyFileError(f'"created" of key {key_id} is not a Unix time')
+    pem = _field(entry, "certificate", str)
+    try:
+        certificate = Certificate.from_pem(pem.encode())
+    except (ValueError, TypeError):
+        raise KeyFileError(f"key {key_id} has no private key and certificate in PEM") from None
+    secret = _secret(_field(entry, "secret", str), f"the secret of key {key_id}")
+    return TicketKey(key_id, secret, certificate, created)

@@ -1,0 +1,73 @@
+"""Instant Connect in the simulator, with real tickets and the real admission."""
+
+import dataclasses
+from functools import cache
+
+from instant_connect.admission import Admission
+from instant_connect.keys import Keys
+from instant_connect.ticket import Issuer, Ticket
+from warp.events import Closed, Connected, SessionEvent
+from warp.ice import make_candidate
+from warp.parameters import Description
+from warp.session import Session
+from warp.sim.call import CHANNEL_ID, SERVER, CallSimulation, Run, Scenario
+from warp.sim.nat import Nat
+from warp.stun import Message
+from warp.wire import Address
+
+__all__ = ["InstantSimulation", "run_instant"]
+
+
+@cache
+def _keys() -> Keys:
+    return Keys.generate(0)
+
+
+class InstantSimulation(CallSimulation):
+    """The server has no session until the client's first check brings the ticket back."""
+
+    def __init__(
+        self,
+        scenario: Scenario | None = None,
+        seed: int = 0,
+        *,
+        client_nat: Nat | None = None,
+        record: bool = True,
+    ) -> None:
+        scenario = dataclasses.replace(scenario or Scenario(), instant=True)
+        super().__init__(scenario, seed, client_nat=client_nat, record=record)
+        self.admission: Admission[None] = Admission(Issuer(_keys(), entropy=self.network.entropy))
+        self.server_host.endpoint.admit = self._admit
+
+    def answer(self, offer: Description) -> Description:
+        answer, _ = self.admission.issuer.issue(
+            offer,
+            self.network.now,
+            candidates=[make_candidate(SERVER)],
+            config=self.scenario.server,
+            channel_id=None if self.scenario.dcep else CHANNEL_ID,
+        )
+        return answer
+
+    def on_event(self, session: Session, event: SessionEvent) -> None:
+        if session is self.server and isinstance(event, Connected):
+            self.admission.verified(session.ufrags[0])
+        elif session is self.server and isinstance(event, Closed):
+            self.admission.ended(session.ufrags[0])
+        super().on_event(session, event)
+
+    def _admit(self, check: Message, remote: Address, local: Address, now: float) -> None:
+        ticket = self.admission.admit(check, now)
+        if isinstance(ticket, Ticket):
+            session = self.server_host.new_session(
+                ticket.configure(self.scenario.server),
+                certificate=ticket.certificate,
+                identity=ticket.identity,
+            )
+            session.accept_offer(ticket.offer, now)
+            self.serve(session)
+
+
+def run_instant(scenario: Scenario | None = None, seed: int = 0, *, linger: float = 0) -> Run:
+    """Simulate one call that starts from a ticket. The server must be ICE-lite."""
+    return InstantSimulation(scenario, seed).connect(linger=linger)

@@ -1,0 +1,226 @@
+"""What a ticket says: the few facts of an offer and its answer that a server needs again.
+
+    expires (4) | flags (1) | fingerprint (32) | [channel id (2)] | count (1) | sections | context
+
+drafts/draft-instant-connect.md §4.2 gives each field.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from enum import IntFlag
+from typing import Self
+
+from warp.parameters import (
+    SPED_OPTIONS,
+    Codec,
+    DataSection,
+    Description,
+    Direction,
+    Fingerprint,
+    IceCredentials,
+    MediaSection,
+    TransportParameters,
+)
+from warp.wire import DecodeError, Reader, vector
+
+__all__ = ["DoesNotFit", "Terms", "narrow"]
+
+MAX_SECTIONS = 8
+
+_CODECS: dict[int, tuple[str, Codec]] = {
+    1: ("audio", Codec(0, "opus", 48000, 2)),
+    2: ("audio", Codec(0, "PCMU", 8000)),
+    3: ("audio", Codec(0, "PCMA", 8000)),
+    4: ("audio", Codec(0, "G722", 8000)),
+    5: ("video", Codec(0, "VP8", 90000)),
+}
+"""Codecs whose meaning does not depend on `a=fmtp`, for which a ticket has no room."""
+_CODEC_NUMBERS = {
+    (kind, codec.name.lower(), codec.clock_rate): number
+    for number, (kind, codec) in _CODECS.items()
+}
+_DATA = 0
+_HAS_SSRC = 0x80
+_DIRECTIONS: tuple[Direction, ...] = ("inactive", "sendonly", "recvonly", "sendrecv")
+_REVERSE: dict[Direction, Direction] = {"sendonly": "recvonly", "recvonly": "sendonly"}
+_INIT_HEADER = b"\x01\x00"
+_NO_PASSWORD = "0" * 22
+"""Stands for the client's ICE password. A lite agent sends no checks, so it never needs that."""
+
+
+class DoesNotFit(ValueError):
+    """A ticket cannot describe this call. The client should signal as usual."""
+
+
+class _Flag(IntFlag):
+    SPED = 0x01
+    SERVER_ACTIVE = 0x02
+    CHANNEL = 0x04
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Terms:
+    expires: int
+    """Unix time."""
+    fingerprint: bytes
+    """SHA-256 of the client's certificate."""
+    sped: bool
+    server_active: bool
+    """The server is the DTLS client."""
+    sections: tuple[MediaSection | DataSection, ...]
+    """The offer's sections that the answer accepted, cut down to what was agreed."""
+    channel_id: int | None = None
+    context: bytes = b""
+    """The application's own bytes. The client can neither read nor change them."""
+
+    @classmethod
+    def agreed(
+        cls,
+        offer: Description,
+        answer: Description,
+        *,
+        expires: int,
+        channel_id: int | None = None,
+        context: bytes = b"",
+    ) -> Self:
+        """The terms of an exchange, whichever stack made the answer. See `narrow`."""
+        if not answer.transport.lite:
+            raise DoesNotFit("only an ICE-lite server can start a call from a ticket")
+        digests = {f.digest for f in offer.transport.fingerprints if f.algorithm == "sha-256"}
+        if len(digests) != 1:
+            raise DoesNotFit(
+                f"a ticket holds one sha-256 fingerprint; the offer has {len(digests)}"
+            )
+        pairs = zip(offer.sections, answer.sections, strict=True)
+        sections = tuple(_agreed(asked, given) for asked, given in pairs if not given.rejected)
+        if len(sections) > MAX_SECTIONS:
+            raise DoesNotFit(f"a ticket holds at most {MAX_SECTIONS} sections")
+        return cls(
+            expires=expires,
+            fingerprint=digests.pop(),
+            sped=offer.transport.sped and answer.transport.sped,
+            server_active=answer.transport.setup == "active",
+            sections=sections,
+            channel_id=channel_id,
+            context=context,
+        )
+
+    @property
+    def snap(self) -> bool:
+        return any(isinstance(s, DataSection) and s.init is not None for s in self.sections)
+
+    def offer(self, client_ufrag: str) -> Description:
+        """An offer that leads a server to the same call as the client's real one did."""
+        transport = TransportParameters(
+            ice=IceCredentials(client_ufrag, _NO_PASSWORD),
+            fingerprints=(Fingerprint("sha-256", self.fingerprint),),
+            setup="passive" if self.server_active else "active",
+            options=SPED_OPTIONS[:1] if self.sped else (),
+        )
+        return Description(transport, self.sections)
+
+    def encode(self) -> bytes:
+        flags = (
+            _Flag.SPED * self.sped
+            | _Flag.SERVER_ACTIVE * self.server_active
+            | _Flag.CHANNEL * (self.channel_id is not None)
+        )
+        channel = b"" if self.channel_id is None else self.channel_id.to_bytes(2)
+        head = self.expires.to_bytes(4) + flags.to_bytes(1) + self.fingerprint + channel
+        try:
+            sections = b"".join(map(_encode_section, self.sections))
+        except OverflowError:
+            raise DoesNotFit("a mid or a=sctp-init is too long for a ticket") from None
+        return head + len(self.sections).to_bytes(1) + sections + self.context
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        reader = Reader(data)
+        expires, flags, fingerprint = reader.uint(4), reader.uint(1), reader.take(32)
+        if flags > sum(_Flag):
+            raise DecodeError(f"unknown ticket flags {flags:#04x}")
+        channel_id = reader.uint(2) if flags & _Flag.CHANNEL.value else None
+        if (count := reader.uint(1)) > MAX_SECTIONS:
+            raise DecodeError(f"{count} sections in a ticket")
+        return cls(
+            expires=expires,
+            fingerprint=fingerprint,
+            sped=bool(flags & _Flag.SPED.value),
+            server_active=bool(flags & _Flag.SERVER_ACTIVE.value),
+            channel_id=channel_id,
+            sections=tuple(_decode_section(reader) for _ in range(count)),
+            context=reader.rest(),
+        )
+
+
+def narrow(answer: Description) -> Description:
+    """`answer` with one codec in each section: the first that a ticket can name.
+
+    This is what the client must get, since the rebuilt call will know of no other.
+    """
+    sections = (
+        dataclasses.replace(section, codecs=(_choose(section)[1],))
+        if isinstance(section, MediaSection) and not section.rejected
+        else section
+        for section in answer.sections
+    )
+    return dataclasses.replace(answer, sections=tuple(sections))
+
+
+def _choose(section: MediaSection) -> tuple[int, Codec]:
+    for codec in section.codecs:
+        if number := _CODEC_NUMBERS.get((section.kind, codec.name.lower(), codec.clock_rate)):
+            return number, codec
+    names = ", ".join(codec.name for _, codec in _CODECS.values())
+    raise DoesNotFit(f"section {section.mid} has none of the codecs that a ticket holds: {names}")
+
+
+def _media(
+    mid: str, number: int, payload_type: int, direction: Direction, ssrcs: tuple[int, ...]
+) -> MediaSection:
+    kind, codec = _CODECS[number]
+    codec = Codec(payload_type, codec.name, codec.clock_rate, codec.channels)
+    return MediaSection(mid, kind, (codec,), direction, ssrcs)
+
+
+def _agreed(
+    asked: MediaSection | DataSection, given: MediaSection | DataSection
+) -> MediaSection | DataSection:
+    if isinstance(asked, DataSection) and isinstance(given, DataSection):
+        size = min(asked.max_message_size, 0xFFFFFFFF)
+        return DataSection(asked.mid, asked.port, size, asked.init if given.init else None)
+    if isinstance(asked, MediaSection) and isinstance(given, MediaSection):
+        number, codec = _choose(given)
+        direction = _REVERSE.get(given.direction, given.direction)
+        return _media(asked.mid, number, codec.payload_type, direction, asked.ssrcs[:1])
+    raise ValueError("the answer's sections do not match the offer's")
+
+
+def _encode_section(section: MediaSection | DataSection) -> bytes:
+    mid = vector(1, section.mid.encode())
+    if isinstance(section, DataSection):
+        # The chunk's type, flags and length follow from its value.
+        init = section.init[4 : int.from_bytes(section.init[2:4])] if section.init else b""
+        sizes = section.port.to_bytes(2) + section.max_message_size.to_bytes(4)
+        return bytes([_DATA]) + mid + sizes + vector(1, init)
+    number, codec = _choose(section)
+    ssrc = b"".join(ssrc.to_bytes(4) for ssrc in section.ssrcs[:1])
+    kind = number << 2 | _DIRECTIONS.index(section.direction)
+    return bytes([kind]) + mid + bytes([codec.payload_type | _HAS_SSRC * bool(ssrc)]) + ssrc
+
+
+def _decode_section(reader: Reader) -> MediaSection | DataSection:
+    kind = reader.uint(1)
+    try:
+        mid = reader.vector(1).decode()
+    except UnicodeDecodeError:
+        raise DecodeError("a ticket's mid is not UTF-8") from None
+    if kind == _DATA:
+        port, size, value = reader.uint(2), reader.uint(4), reader.vector(1)
+        init = _INIT_HEADER + (4 + len(value)).to_bytes(2) + value if value else None
+        return DataSection(mid, port, size, init)
+    if kind >> 2 not in _CODECS:
+        raise DecodeError(f"unknown codec {kind >> 2} in a ticket")
+    payload_type = reader.uint(1)
+    ssrcs = (reader.uint(4),) if payload_type & _HAS_SSRC else ()
+    return _media(mid, kind >> 2, payload_type & ~_HAS_SSRC, _DIRECTIONS[kind & 3], ssrcs)

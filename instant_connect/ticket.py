@@ -1,0 +1,216 @@
+"""The ticket: a server's ICE ufrag that holds, sealed, all that the server needs to start a call.
+
+    route hint (16 characters) | base64( version (1) | key id (2) | ticket id (12) | sealed terms )
+
+Each ticket has its own AES-256-GCM key, expanded from the ticket key and its random id along with
+the server's ICE password, SCTP INIT and SSRCs. Nothing is stored. Times here are Unix times.
+"""
+
+import base64
+import dataclasses
+import os
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
+
+from instant_connect.keys import MAX_LIFETIME, Keys, TicketKey
+from instant_connect.route import HINT_LENGTH, Route, add_hint, read_hint
+from instant_connect.terms import MAX_SECTIONS, DoesNotFit, Terms, narrow
+from warp.config import Config
+from warp.dtls import Certificate
+from warp.parameters import Candidate, Description, IceCredentials, Identity
+from warp.session import Session
+from warp.wire import DecodeError, Entropy, vector
+
+__all__ = ["MAX_LENGTH", "DoesNotFit", "Issuer", "Refused", "Ticket"]
+
+VERSION = 1
+MAX_LENGTH = 200
+"""With a longer ufrag, Chromium's post-quantum first packet passes 1,200 bytes."""
+DEFAULT_LIFETIME = 600
+
+_HEADER = struct.Struct("!BH12s")
+_TAG_SIZE = 16
+_ROOM = (MAX_LENGTH - HINT_LENGTH) * 3 // 4 - _HEADER.size - _TAG_SIZE
+_NONCE = bytes(12)
+"""A key seals one message only."""
+_IDENTITY = struct.Struct(f"!18sII12s12s{MAX_SECTIONS}I")
+
+
+class Refused(Exception):
+    """A ticket starts no call. `code` says why; the client is not told over UDP."""
+
+    def __init__(self, code: str) -> None:
+        super().__init__(code)
+        self.code = code
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    """An authentic ticket. Answering `offer` as `identity`, with `certificate`, gives the call
+    that the client was promised."""
+
+    id: bytes
+    client_ufrag: str
+    terms: Terms
+    identity: Identity
+    """`identity.ice.ufrag` is the ticket's text."""
+    certificate: Certificate = field(repr=False, compare=False)
+    call_id: str = field(repr=False)
+    """Names the call to whoever may hang it up. It cannot be learnt from the wire."""
+
+    @property
+    def offer(self) -> Description:
+        return self.terms.offer(self.client_ufrag)
+
+    def configure(self, config: Config) -> Config:
+        """`config`, with the switches as they were when the ticket was issued."""
+        if (config.sped, config.snap) == (self.terms.sped, self.terms.snap):
+            return config
+        return dataclasses.replace(config, sped=self.terms.sped, snap=self.terms.snap)
+
+
+class Issuer:
+    """Seals and opens the tickets of one server. It keeps nothing about any of them."""
+
+    def __init__(
+        self,
+        keys: Keys,
+        *,
+        route: Route | None = None,
+        lifetime: int = DEFAULT_LIFETIME,
+        audience: bytes = b"",
+        entropy: Entropy = os.urandom,
+    ) -> None:
+        """A ticket opens only under the `route` and `audience` that sealed it. With a random
+        `audience` tickets die with the process, and so can never be used twice."""
+        if not 1 <= lifetime <= MAX_LIFETIME:
+            raise ValueError(f"a ticket's lifetime must be from 1 to {MAX_LIFETIME} seconds")
+        if len(audience) > 255:
+            raise ValueError("an audience has at most 255 bytes")
+        self.keys = keys
+        """Replace it to rotate."""
+        self.route = route or Route()
+        self.lifetime = lifetime
+        self._entropy = entropy
+        self._binding = (
+            self.route.cluster.to_bytes(1)
+            + self.route.transceiver.to_bytes(2)
+            + vector(1, audience)
+        )
+
+    def issue(
+        self,
+        offer: Description,
+        now: float,
+        *,
+        candidates: Sequence[Candidate],
+        config: Config | None = None,
+        channel_id: int | None = None,
+        context: bytes = b"",
+    ) -> tuple[Description, Ticket]:
+        """The answer to `offer`, whose ufrag is a ticket, and what that ticket will open to.
+
+        Raises `NegotiationError` if there is no answer at all, and `DoesNotFit` if there is one
+        but no ticket can stand for it.
+        """
+        key, ticket_id = self.keys.current, self._entropy(12)
+        identity, call_id = _derive(key, ticket_id, ufrag="none")
+        session = Session(
+            config or Config.server(),
+            certificate=key.certificate,
+            identity=identity,
+            entropy=self._entropy,
+        )
+        answer = narrow(session.accept_offer(offer, 0))
+        terms = Terms.agreed(
+            offer, answer, expires=int(now) + self.lifetime, channel_id=channel_id, context=context
+        )
+        client_ufrag = offer.transport.ice.ufrag
+        ice = IceCredentials(self.seal(terms, client_ufrag, ticket_id), identity.ice.password)
+        transport = dataclasses.replace(
+            answer.transport, ice=ice, candidates=tuple(candidates), end_of_candidates=True
+        )
+        identity = dataclasses.replace(identity, ice=ice)
+        ticket = Ticket(ticket_id, client_ufrag, terms, identity, key.certificate, call_id)
+        return Description(transport, answer.sections), ticket
+
+    def seal(self, terms: Terms, client_ufrag: str, ticket_id: bytes | None = None) -> str:
+        """The ticket's text, for a stack that writes its own answer: `open` gives the identity
+        to put there. A `ticket_id` must be 12 random bytes, and never be used again."""
+        plaintext = terms.encode()
+        if len(plaintext) > _ROOM:
+            raise DoesNotFit(
+                f"the offer needs {len(plaintext) - len(terms.context)} bytes and the context "
+                f"{len(terms.context)}, but a ticket of {MAX_LENGTH} characters holds {_ROOM}"
+            )
+        key, ticket_id = self.keys.current, ticket_id or self._entropy(12)
+        header = _HEADER.pack(VERSION, key.id, ticket_id)
+        bound = header + self._binding + client_ufrag.encode()
+        sealed = _cipher(key, ticket_id).encrypt(_NONCE, plaintext, bound)
+        return add_hint(self.keys.route_keys[0], self.route, _to_text(header + sealed))
+
+    def open(self, ufrag: str, client_ufrag: str, now: float) -> Ticket:
+        """Raises `Refused`: `malformed`, `foreign`, `corrupt`, `misrouted` or `expired`.
+
+        Anyone who saw a ticket can repeat it. `Admission` also checks that the sender knows its
+        password, and that it is used once.
+        """
+        data = _from_text(ufrag)
+        version, key_id, ticket_id = _HEADER.unpack_from(data)
+        if version != VERSION or (key := self.keys.find(key_id)) is None:
+            raise Refused("foreign")
+        if (route := read_hint(self.keys.route_keys, ufrag)) != self.route:
+            raise Refused("corrupt" if route is None else "misrouted")
+        header, sealed = data[: _HEADER.size], data[_HEADER.size :]
+        bound = header + self._binding + client_ufrag.encode(errors="replace")
+        try:
+            terms = Terms.decode(_cipher(key, ticket_id).decrypt(_NONCE, sealed, bound))
+        except (InvalidTag, DecodeError):
+            raise Refused("corrupt") from None
+        if not now < terms.expires:
+            raise Refused("expired")
+        identity, call_id = _derive(key, ticket_id, ufrag)
+        return Ticket(ticket_id, client_ufrag, terms, identity, key.certificate, call_id)
+
+
+def _expand(key: TicketKey, label: bytes, ticket_id: bytes, size: int) -> bytes:
+    return HKDFExpand(SHA256(), size, label + ticket_id).derive(key.secret)
+
+
+def _cipher(key: TicketKey, ticket_id: bytes) -> AESGCM:
+    return AESGCM(_expand(key, b"instant 1 key", ticket_id, 32))
+
+
+def _derive(key: TicketKey, ticket_id: bytes, ufrag: str) -> tuple[Identity, str]:
+    material = _expand(key, b"instant 1 identity", ticket_id, _IDENTITY.size)
+    password, tag, tsn, cname, call_id, *ssrcs = _IDENTITY.unpack(material)
+    identity = Identity(
+        ice=IceCredentials(ufrag, _to_text(password)),
+        sctp_tag=tag or 1,
+        sctp_tsn=tsn,
+        cname=_to_text(cname),
+        ssrcs=tuple(ssrc or 1 for ssrc in ssrcs),
+    )
+    return identity, call_id.hex()
+
+
+def _to_text(data: bytes) -> str:
+    """Base64's alphabet is exactly ICE's (RFC 8839 §5.4), but for the padding."""
+    return base64.b64encode(data).decode().rstrip("=")
+
+
+def _from_text(ufrag: str) -> bytes:
+    text = ufrag[HINT_LENGTH:] if len(ufrag) <= MAX_LENGTH else ""
+    try:
+        data = base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+    except ValueError:
+        raise Refused("malformed") from None
+    if len(data) < _HEADER.size + _TAG_SIZE or _to_text(data) != text:
+        raise Refused("malformed")
+    return data
