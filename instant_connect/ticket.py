@@ -138,7 +138,7 @@ class Issuer:
         )
         identity = dataclasses.replace(identity, ice=ice)
         ticket = Ticket(ticket_id, client_ufrag, terms, identity, key.certificate, call_id)
-        return Description(transport, answer.sections), ticket
+        return dataclasses.replace(answer, transport=transport), ticket
 
     def seal(self, terms: Terms, client_ufrag: str, ticket_id: bytes | None = None) -> str:
         """The ticket's text, for a stack that writes its own answer: `open` gives the identity

@@ -1,0 +1,42 @@
+"""A request rate for each client address, in bounded memory."""
+
+import ipaddress
+import math
+from collections import OrderedDict
+
+__all__ = ["RateLimit"]
+
+MAX_CLIENTS = 65_536
+"""Past this many, the client that has been quiet the longest is forgotten."""
+
+
+class RateLimit:
+    """`burst` requests at once, then `rate` a second. An IPv6 client is its /64."""
+
+    def __init__(self, rate: float = 50, burst: float | None = None) -> None:
+        burst = max(1, 4 * rate) if burst is None else burst
+        if not (0 < rate < math.inf and burst >= 1):
+            raise ValueError("a rate must be a number above 0, and a burst at least 1")
+        self._interval = 1 / rate
+        self._allowance = (burst - 1) / rate
+        self._clear_at: OrderedDict[bytes, float] = OrderedDict()
+
+    def wait(self, address: str, now: float) -> float:
+        """0 if a request may go ahead, which counts it; otherwise the seconds until one may."""
+        client = _client(address)
+        clear_at = max(self._clear_at.pop(client, now), now)
+        wait = max(0, round(clear_at - now - self._allowance, 6))
+        self._clear_at[client] = clear_at if wait else clear_at + self._interval
+        if len(self._clear_at) > MAX_CLIENTS:
+            self._clear_at.popitem(last=False)
+        return wait
+
+
+def _client(address: str) -> bytes:
+    try:
+        ip = ipaddress.ip_address(address)
+    except ValueError:
+        return b""
+    if isinstance(ip, ipaddress.IPv6Address) and ip.ipv4_mapped:
+        return ip.ipv4_mapped.packed
+    return ip.packed[:8]

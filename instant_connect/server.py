@@ -1,0 +1,357 @@
+"""A server on one UDP port: it answers offers, issues tickets, and runs an application per call.
+
+It knows nothing of HTTP; `instant_connect.signalling` puts routes in front of it. Ordinary calls
+and tickets alike reach the application at their first authentic check, so an answer that is never
+used costs the application nothing.
+"""
+
+import asyncio
+import dataclasses
+import logging
+import os
+import secrets
+import time
+import weakref
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from instant_connect.admission import Admission, Capacity, Expected
+from instant_connect.keys import KeyFile, KeyFileError, Keys
+from instant_connect.metrics import Metrics
+from instant_connect.route import Route, add_hint
+from instant_connect.ticket import DEFAULT_LIFETIME, Issuer, Refused, Ticket
+from warp import aio, sdp
+from warp.config import Config
+from warp.events import Connected, EarlyWritable, SessionEvent
+from warp.negotiation import NegotiationError
+from warp.parameters import Candidate, Description, IceCredentials, Identity
+from warp.reason import Reason
+from warp.session import Session
+from warp.stun import Message
+from warp.wire import Address
+
+__all__ = ["Answer", "Application", "Grant", "Server", "ServerCall"]
+
+CHANNEL_IDS = range(65535)
+
+_TICK = 1.0
+_HALF_OPEN = Reason("half-open-timeout", "the client did not finish the handshake in time")
+_FAILED = Reason("application-error", "the application raised an exception")
+_SHUTDOWN = Reason("server-closed", "the server shut down", error=False)
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Grant:
+    """What one offer is given. An authorisation hook returns it."""
+
+    context: bytes = b""
+    """Comes back as `call.context`. In a ticket it is sealed, and 16 bytes leave room for a
+    browser's offer."""
+    config: Config | None = None
+    """In place of the server's. A ticket remembers only its SPED, SNAP and DTLS role."""
+    candidates: Sequence[Candidate] | None = None
+    """In place of the port's."""
+    tickets: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    sdp: str
+    call_id: str
+    race: str | None = None
+    """For an offer that named a ticket: `racing`, or why that ticket is of no use."""
+
+
+class ServerCall(aio.Call):
+    """A call as the application gets it: at the first packet, before the client is verified."""
+
+    def __init__(
+        self, port: aio.Port, session: Session, *, instant: bool, context: bytes, call_id: str
+    ) -> None:
+        super().__init__(port, session)
+        self.id = call_id
+        self.instant = instant
+        """Whether a ticket started it."""
+        self.context = context
+        self.started = port.now()
+        self._on_verified: Callable[[], object] = lambda: None
+
+    async def writable(self) -> None:
+        """Wait until media sent with `early=True` can leave. Raises `CallEnded` if it never can."""
+        while not {"early", "connected"} & self.session.milestones.keys():
+            if self.reason:
+                raise aio.CallEnded(self.reason)
+            await self._changed.wait()
+
+    def _handle(self, event: SessionEvent) -> None:
+        if type(event) is Connected:
+            self._on_verified()
+        elif type(event) is EarlyWritable:
+            self._changed.notify()
+        super()._handle(event)
+
+
+Application = Callable[[ServerCall], Awaitable[object]]
+"""Runs once for each call, in a task of its own. When it returns, the call is hung up."""
+
+
+@dataclass
+class _Prepared:
+    """A call that is negotiated and not yet on the port."""
+
+    session: Session
+    call_id: str
+    channel_id: int | None
+    context: bytes
+
+
+class Server:
+    """Use it as an async context manager. The port stays its caller's to close."""
+
+    def __init__(
+        self,
+        port: aio.Port,
+        application: Application,
+        *,
+        keys: Keys | KeyFile | None = None,
+        config: Config | None = None,
+        route: Route | None = None,
+        capacity: Capacity | None = None,
+        lifetime: int = DEFAULT_LIFETIME,
+        survive_restart: bool = True,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        """A `KeyFile` is created if it is missing, and followed when it changes. Without `keys`,
+        or without `survive_restart`, tickets die with this server."""
+        self.port = port
+        self.config = _lite(config or Config.server())
+        """May be replaced at any time."""
+        self.ticket_config: Callable[[Ticket], Config] = lambda ticket: self.config
+        """Chooses the configuration of a call that a ticket starts."""
+        self.calls: dict[str, ServerCall] = {}
+        """By id."""
+        self.draining = False
+        self._key_file = keys if isinstance(keys, KeyFile) else None
+        if isinstance(keys, KeyFile):
+            keys = keys.load_or_create(clock())
+        self.issuer = Issuer(
+            keys or Keys.generate(clock()),
+            route=route,
+            lifetime=lifetime,
+            audience=b"" if survive_restart else os.urandom(16),
+        )
+        self.admission: Admission[_Prepared] = Admission(self.issuer, capacity)
+        self.metrics = Metrics(self.admission)
+        self._application = application
+        self._clock = clock
+        self._keylog = aio.keylog_from_environment()
+        self._by_ufrag: dict[str, ServerCall] = {}
+        # The admission holds these, and lets them go when their time is up.
+        self._expected: weakref.WeakValueDictionary[str, _Prepared] = weakref.WeakValueDictionary()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick)
+        port.endpoint.admit = self._admit
+
+    def answer(
+        self,
+        offer: str | Description,
+        *,
+        channel_id: int | None = None,
+        grant: Grant | None = None,
+        ticket: str | None = None,
+    ) -> Answer:
+        """Answer an ordinary offer. `ticket` is the `Instant-Ticket` header of a racing client.
+
+        Raises `ValueError` for a bad offer, and `Refused` for `capacity` or `draining`.
+        """
+        offer, grant = self._check(offer, channel_id), grant or Grant()
+        keys, now = self.issuer.keys, self._clock()
+        identity = Identity.generate(os.urandom)
+        ufrag = add_hint(keys.route_keys[0], self.issuer.route, identity.ice.ufrag)
+        ice = IceCredentials(ufrag, identity.ice.password)
+        session = Session(
+            _lite(grant.config or self.config),
+            certificate=keys.current.certificate,
+            identity=dataclasses.replace(identity, ice=ice),
+            keylog=self._keylog,
+        )
+        answer = session.accept_offer(offer, self.port.now())
+        transport = dataclasses.replace(
+            answer.transport, candidates=self._candidates(grant), end_of_candidates=True
+        )
+        rival, race = self._rival(ticket, now)
+        call_id = self._call_id(secrets.token_hex(12))
+        prepared = _Prepared(session, call_id, channel_id, grant.context)
+        self.admission.expect(ice, offer.transport.ice.ufrag, prepared, now, rival=rival)
+        self._expected[call_id] = prepared
+        return Answer(sdp.write(dataclasses.replace(answer, transport=transport)), call_id, race)
+
+    def issue(
+        self, offer: str | Description, *, channel_id: int | None = None, grant: Grant | None = None
+    ) -> Answer:
+        """Answer with a ticket, and keep nothing.
+
+        Raises like `answer`; also `DoesNotFit`, and `Refused` for `disabled`.
+        """
+        offer, grant = self._check(offer, channel_id), grant or Grant()
+        if not (grant.tickets and self.admission.accepts_tickets):
+            raise Refused("disabled")
+        answer, ticket = self.issuer.issue(
+            offer,
+            self._clock(),
+            candidates=self._candidates(grant),
+            config=grant.config or self.config,
+            channel_id=channel_id,
+            context=grant.context,
+        )
+        self.metrics.issued.inc()
+        return Answer(sdp.write(answer), self._call_id(ticket.call_id))
+
+    def hang_up(self, call_id: str) -> bool:
+        """End a call, or withdraw an ordinary answer. Returns whether there was either."""
+        if call := self.calls.get(call_id):
+            call.abort()
+            return True
+        prepared = self._expected.pop(call_id, None)
+        return prepared is not None and self.admission.cancel(prepared.session.ufrags[0])
+
+    async def drain(self, timeout: float | None = None) -> bool:
+        """Take no more offers or tickets, and wait for the calls to end. Returns whether all did."""
+        self.draining = True
+        self.admission.accepts_tickets = False
+        try:
+            async with asyncio.timeout(timeout):
+                while self.calls or self.admission.sizes["expected"]:
+                    await asyncio.sleep(0.05)
+        except TimeoutError:
+            return False
+        return True
+
+    async def close(self) -> None:
+        """Hang up every call, and cancel the applications that still run."""
+        self.draining = True
+        self.port.endpoint.admit = None
+        self._timer.cancel()
+        for call in list(self.calls.values()):
+            call.abort(_SHUTDOWN)
+        self.port.flush()
+        await asyncio.sleep(0)  # An application that is waiting on its call ends by itself.
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _check(self, offer: str | Description, channel_id: int | None) -> Description:
+        if self.draining:
+            raise Refused("draining")
+        if channel_id is not None and channel_id not in CHANNEL_IDS:
+            raise ValueError(f"a channel's id must be from 0 to {CHANNEL_IDS[-1]}")
+        offer = sdp.parse(offer) if isinstance(offer, str) else offer
+        if not offer.live:
+            raise NegotiationError("the offer has no section that is not rejected")
+        return offer
+
+    def _candidates(self, grant: Grant) -> tuple[Candidate, ...]:
+        return tuple(self.port.candidates if grant.candidates is None else grant.candidates)
+
+    def _call_id(self, secret: str) -> str:
+        """It starts with the route, so that a fleet's signalling can find the call's process."""
+        return f"{self.issuer.route}.{secret}"
+
+    def _rival(self, claim: str | None, now: float) -> tuple[Ticket | None, str | None]:
+        if claim is None:
+            return None, None
+        try:
+            rival, race = self.admission.rival(claim, now), "racing"
+        except Refused as refusal:
+            rival, race = None, refusal.code
+        self.metrics.races.labels(race).inc()
+        return rival, race
+
+    def _admit(self, check: Message, remote: Address, local: Address, now: float) -> None:
+        admitted = self.admission.admit(check, self._clock())
+        if isinstance(admitted, Expected):
+            if admitted.rival:
+                self.metrics.fallbacks.inc()
+            self._start(admitted.value, instant=False)
+        elif admitted:
+            try:
+                prepared = self._rebuild(admitted, now)
+            except Exception:
+                _log.exception("a ticket was admitted, but its call could not be rebuilt")
+                self.admission.ended(admitted.identity.ice.ufrag)
+            else:
+                self._start(prepared, instant=True)
+
+    def _rebuild(self, ticket: Ticket, now: float) -> _Prepared:
+        session = Session(
+            ticket.configure(self.ticket_config(ticket)),
+            certificate=ticket.certificate,
+            identity=ticket.identity,
+            keylog=self._keylog,
+        )
+        session.accept_offer(ticket.offer, now)
+        terms = ticket.terms
+        return _Prepared(session, self._call_id(ticket.call_id), terms.channel_id, terms.context)
+
+    def _start(self, prepared: _Prepared, *, instant: bool) -> None:
+        session, ufrag = prepared.session, prepared.session.ufrags[0]
+        call = ServerCall(
+            self.port, session, instant=instant, context=prepared.context, call_id=prepared.call_id
+        )
+        self.calls[call.id] = self._by_ufrag[ufrag] = call
+        self.metrics.started(instant)
+        call._on_verified = lambda: self._verified(ufrag)
+        call.add_close_callback(lambda _: self._ended(ufrag))
+        task = asyncio.get_running_loop().create_task(self._run(call, prepared.channel_id))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _run(self, call: ServerCall, channel_id: int | None) -> None:
+        try:
+            agreement = call.session.agreement
+            if channel_id is not None and agreement and agreement.data and not call.reason:
+                call.open_channel(id=channel_id)
+            await self._application(call)
+        except* aio.CallEnded:
+            pass
+        except* Exception:
+            _log.exception("the application failed")
+            call.abort(_FAILED)
+        await call.close()
+
+    def _verified(self, ufrag: str) -> None:
+        self.admission.verified(ufrag)
+        call = self._by_ufrag[ufrag]
+        self.metrics.connected(call.instant, call.features)
+
+    def _ended(self, ufrag: str) -> None:
+        self.admission.ended(ufrag)
+        call = self._by_ufrag.pop(ufrag)
+        del self.calls[call.id]
+        self.metrics.ended(call.instant, call.started, call.session)
+
+    def _tick(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick)
+        for ufrag in self.admission.overdue(self._clock()):
+            self._by_ufrag[ufrag].abort(_HALF_OPEN)
+        try:
+            if self._key_file and (keys := self._key_file.reload()):
+                self.issuer.keys = keys
+                _log.info("new keys: tickets are now sealed with key %d", keys.current.id)
+        except KeyFileError as error:
+            _log.warning("%s; keeping the keys that were loaded", error)
+
+
+def _lite(config: Config) -> Config:
+    if not config.ice.lite:
+        raise ValueError("the server must be ICE-lite: start from Config.server()")
+    return config
