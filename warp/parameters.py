@@ -8,6 +8,9 @@ from warp.wire import Address, Entropy
 
 Setup = Literal["actpass", "active", "passive"]
 Direction = Literal["sendrecv", "sendonly", "recvonly", "inactive"]
+Sharing = Literal["shared", "own-credentials", "unbundled"]
+"""How a section stands to the description's transport: it uses it; it is bundled but has ICE
+credentials of its own to fall back on; or it needs another transport."""
 
 SPED_OPTIONS = ("sped", "googspedv1", "goog-sped-v1")
 """The ICE option of the SPED draft, then libwebrtc's two older names for it."""
@@ -46,6 +49,7 @@ class Candidate:
     related: Address | None = None
     protocol: str = "udp"
     component: int = 1
+    tcp_type: str | None = None
 
     @property
     def address(self) -> Address:
@@ -91,6 +95,13 @@ class MediaSection:
     ssrcs: tuple[int, ...] = ()
     cname: str | None = None
     rejected: bool = False
+    msid: str | None = None
+    """The ids of the stream and the track, with a space between (RFC 8830)."""
+    protocol: str = "UDP/TLS/RTP/SAVPF"
+    formats: str = ""
+    """The end of the `m=` line of a section that has no codecs to list there."""
+    sharing: Sharing = "shared"
+    rtcp_mux: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +113,13 @@ class DataSection:
     init: bytes | None = None
     """The SCTP INIT chunk of `a=sctp-init` (SNAP)."""
     rejected: bool = False
+    protocol: str = "UDP/DTLS/SCTP"
+    """`DTLS/SCTP` is the form before RFC 8841, with `a=sctpmap`."""
+    sharing: Sharing = "shared"
+
+    @property
+    def kind(self) -> str:
+        return "application"
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,6 +128,22 @@ class Description:
 
     transport: TransportParameters
     sections: tuple[MediaSection | DataSection, ...]
+    bundle: tuple[str, ...] | None = None
+    """The mids of `a=group:BUNDLE`; the first names the transport. None stands for all the live
+    sections in order, and the empty tuple for no group."""
+    session_id: int = 0
+    version: int = 0
+    type: Literal["offer", "answer"] | None = field(default=None, compare=False)
+    """SDP itself does not say; a browser's JSON does."""
+
+    @property
+    def live(self) -> tuple[MediaSection | DataSection, ...]:
+        """The sections that are not rejected."""
+        return tuple(section for section in self.sections if not section.rejected)
+
+    @property
+    def bundled_mids(self) -> tuple[str, ...]:
+        return tuple(section.mid for section in self.live) if self.bundle is None else self.bundle
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,103 @@
+"""What an offer and its answer settle, seen from one side. `warp lint` reads it from both."""
+
+from dataclasses import dataclass
+
+from warp import codecs
+from warp.parameters import Codec, DataSection, Description, MediaSection, TransportParameters
+from warp.text import printable
+
+SENDING = ("sendrecv", "sendonly")
+RECEIVING = ("sendrecv", "recvonly")
+
+
+class NegotiationError(ValueError):
+    """The descriptions are well formed, but no call can come of them."""
+
+    def __init__(self, message: str, code: str = "negotiation-failed") -> None:
+        super().__init__(printable(message))
+        self.code = code
+
+
+@dataclass(frozen=True, slots=True)
+class DataAgreement:
+    remote_init: bytes | None
+    """The peer's INIT chunk if SNAP is used."""
+    local_port: int
+    remote_port: int
+    max_message_size: int
+    """The largest message that the peer accepts; 0 means any size."""
+
+
+@dataclass(frozen=True, slots=True)
+class MediaAgreement:
+    mid: str
+    kind: str
+    codecs: tuple[Codec, ...]
+    """With the payload types to send them under. Frames are sent with the first."""
+    send: bool
+    receive: bool
+    local_ssrc: int
+    remote_ssrcs: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Agreement:
+    remote: TransportParameters
+    controlling: bool
+    dtls_client: bool
+    data: DataAgreement | None
+    media: tuple[MediaAgreement, ...]
+
+
+def is_controlling(local: TransportParameters, remote: TransportParameters, offerer: bool) -> bool:
+    """A full agent controls a lite one; of two full agents, the offerer (RFC 8445 §6.1.1)."""
+    if local.lite and remote.lite:
+        message = "both sides are ICE-lite, so neither would send a check"
+        raise NegotiationError(message, "both-lite")
+    return remote.lite or (offerer and not local.lite)
+
+
+def answerer_is_dtls_client(offer: TransportParameters, answer: TransportParameters) -> bool:
+    """`a=setup` alone decides, whatever the ICE roles are (RFC 8842 §5.3)."""
+    if answer.setup == "actpass":
+        message = "the answer has a=setup:actpass, and must choose active or passive"
+        raise NegotiationError(message, "setup-conflict")
+    if answer.setup == offer.setup:
+        message = f"both sides have a=setup:{offer.setup}, so no DTLS handshake can take place"
+        raise NegotiationError(message, "setup-conflict")
+    return answer.setup == "active"
+
+
+def check_sections(offer: Description, answer: Description) -> None:
+    """An answer has the offer's sections in the offer's order (RFC 3264 §6)."""
+    if len(answer.sections) != len(offer.sections):
+        counts = f"{len(offer.sections)} m= sections and the answer {len(answer.sections)}"
+        raise NegotiationError(f"the offer has {counts}", "sections-differ")
+    for number, (offered, answered) in enumerate(zip(offer.sections, answer.sections, strict=True)):
+        if (offered.kind, offered.mid) != (answered.kind, answered.mid):
+            raise NegotiationError(
+                f"section {number + 1} is {offered.kind} with mid {offered.mid} in the offer, "
+                f"and {answered.kind} with mid {answered.mid} in the answer",
+                "sections-differ",
+            )
+
+
+def agree_on_data(local: DataSection, remote: DataSection) -> DataAgreement:
+    """A stack that copies attributes it does not know sends our own INIT back: that is no SNAP."""
+    snap = local.init and remote.init != local.init
+    remote_init = remote.init if snap else None
+    return DataAgreement(remote_init, local.port, remote.port, remote.max_message_size)
+
+
+def agree_on_media(
+    local: MediaSection, remote: MediaSection, ssrc: int, offerer: bool
+) -> MediaAgreement:
+    return MediaAgreement(
+        mid=local.mid,
+        kind=local.kind,
+        codecs=codecs.common(local.codecs, remote.codecs) if offerer else local.codecs,
+        send=local.direction in SENDING and remote.direction in RECEIVING,
+        receive=local.direction in RECEIVING and remote.direction in SENDING,
+        local_ssrc=ssrc,
+        remote_ssrcs=remote.ssrcs,
+    )

@@ -1,0 +1,39 @@
+"""Media as packets: RTP and RTCP (RFC 3550), and SRTP. Codecs stay outside."""
+
+from warp.rtp.opus import opus_samples
+from warp.rtp.packet import RtpPacket
+from warp.rtp.rtcp import (
+    Feedback,
+    Goodbye,
+    OtherRtcp,
+    ReceiverReport,
+    ReportBlock,
+    RtcpPacket,
+    SenderReport,
+    SourceDescription,
+    decode_rtcp,
+    encode_rtcp,
+)
+from warp.rtp.sources import Inbound, Outbound
+from warp.rtp.srtp import MAX_PACKET_SIZE, Srtp
+from warp.rtp.streams import Streams
+
+__all__ = [
+    "MAX_PACKET_SIZE",
+    "Feedback",
+    "Goodbye",
+    "Inbound",
+    "OtherRtcp",
+    "Outbound",
+    "ReceiverReport",
+    "ReportBlock",
+    "RtcpPacket",
+    "RtpPacket",
+    "SenderReport",
+    "SourceDescription",
+    "Srtp",
+    "Streams",
+    "decode_rtcp",
+    "encode_rtcp",
+    "opus_samples",
+]

@@ -1,0 +1,70 @@
+"""The RTP packet (RFC 3550 §5.1)."""
+
+import struct
+from dataclasses import dataclass
+from typing import Self
+
+from warp.wire import DecodeError, Reader
+
+HEADER = struct.Struct("!BBHII")
+VERSION = 0x80
+PADDING = 0x20
+_EXTENSION = 0x10
+
+
+@dataclass(slots=True)
+class RtpPacket:
+    payload_type: int
+    sequence: int
+    timestamp: int
+    ssrc: int
+    payload: bytes
+    """Without padding."""
+    marker: bool = False
+    csrcs: tuple[int, ...] = ()
+    extension: tuple[int, bytes] | None = None
+    """The header extension's profile, such as 0xBEDE, and its words."""
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        if len(data) < HEADER.size:
+            raise DecodeError("an RTP packet has at least 12 bytes")
+        first, second, sequence, timestamp, ssrc = HEADER.unpack_from(data)
+        packet = cls(second & 0x7F, sequence, timestamp, ssrc, data[12:], second > 0x7F)
+        if first != VERSION:
+            packet._decode_options(first)
+        return packet
+
+    def _decode_options(self, first: int) -> None:
+        if first & 0xC0 != VERSION:
+            raise DecodeError(f"RTP version {first >> 6}")
+        reader = Reader(self.payload)
+        self.csrcs = tuple(reader.uint(4) for _ in range(first & 0x0F))
+        if first & _EXTENSION:
+            self.extension = reader.uint(2), reader.take(4 * reader.uint(2))
+        self.payload = strip_padding(reader.rest()) if first & PADDING else reader.rest()
+
+    def encode(self) -> bytes:
+        """Raises `ValueError` if a field does not fit."""
+        if len(self.csrcs) > 15 or not 0 <= self.payload_type <= 0x7F:
+            raise ValueError("an RTP packet has at most 15 CSRCs, and a payload type below 128")
+        first = VERSION | len(self.csrcs) | (_EXTENSION if self.extension else 0)
+        second = self.payload_type | self.marker << 7
+        try:
+            header = HEADER.pack(first, second, self.sequence, self.timestamp, self.ssrc)
+            if self.csrcs:
+                header += struct.pack(f"!{len(self.csrcs)}I", *self.csrcs)
+            if self.extension:
+                profile, words = self.extension
+                words += bytes(-len(words) % 4)
+                header += struct.pack("!HH", profile, len(words) // 4) + words
+        except struct.error as error:
+            raise ValueError(f"an RTP header field does not fit: {error}") from None
+        return header + self.payload
+
+
+def strip_padding(body: bytes) -> bytes:
+    """The last byte counts the padding, itself included."""
+    if not body or not 0 < body[-1] <= len(body):
+        raise DecodeError("the padding does not fit the packet")
+    return body[: -body[-1]]

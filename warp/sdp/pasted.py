@@ -1,0 +1,89 @@
+"""Finds the lines of a description in text as people paste it: from a console, a log or a chat."""
+
+import json
+import re
+from typing import Literal
+
+from warp.sdp.error import SdpError
+
+MAX_SIZE = 512 * 1024
+"""Characters. A browser's video section, the longest kind, has about 5,000."""
+
+Type = Literal["offer", "answer"]
+
+_TYPES: dict[str, Type] = {"offer": "offer", "answer": "answer", "pranswer": "answer"}
+_TYPE = re.compile(r"""\btype\\*["']?\s{0,9}[:=]\s{0,9}\\*["']?(offer|answer|pranswer)\b""", re.I)
+_START = re.compile(r"(?<![\w=])v=0(?=[ \t]*(?:[\r\n]|\Z)|\\+[rn])", re.I)
+_ESCAPED_BREAK = re.compile(r"(?<!\\)(\\+)(?:r\1n|[rn])")
+_JOINT = re.compile(r"""(?<=\\n)(["'])\s*(?:\+\s*)?\1""")
+_QUOTE_MARKS = "> \t"
+
+
+def unwrap(text: str) -> tuple[list[str], int, Type | None]:
+    """Returns the lines from `v=0` on, the number of the first, and the type if the text has it."""
+    if len(text) > MAX_SIZE:
+        raise SdpError(f"the description is longer than {MAX_SIZE} characters", code="too-large")
+    if text.startswith("v=0\r\n"):
+        return _split(text), 1, None
+    start = _START.search(text)
+    if start is None:
+        raise _no_start(text)
+    before, body = text[: start.start()], text[start.start() :]
+    if body[3:].lstrip(" \t").startswith("\\"):
+        body, after = _unescape(body, before[-1:])
+        return _split(body), 1, _find_type(before + after)
+    above = _split(before)
+    lines = _split(body)
+    if above[-1].lstrip().startswith(">"):
+        lines = [line.lstrip(_QUOTE_MARKS) for line in lines]
+    return lines, len(above), _find_type(before)
+
+
+def _split(text: str) -> list[str]:
+    """Not `splitlines`, which also breaks at characters that an editor does not count."""
+    if "\n" not in text:
+        return text.split("\r")
+    return text.split("\n")
+
+
+def _find_type(text: str) -> Type | None:
+    found = _TYPE.search(text)
+    return _TYPES[found[1].lower()] if found else None
+
+
+def _unescape(body: str, opening: str) -> tuple[str, str]:
+    """Undoes a string literal of JSON, JavaScript or Python. Returns it and what follows it."""
+    # Node and Python print a long string as one literal for each line.
+    body, after = _JOINT.sub("", body), ""
+    if opening == '"':
+        try:
+            decoded, end = json.JSONDecoder().raw_decode('"' + body)
+        except ValueError:
+            pass
+        else:
+            if "\n" in decoded or "\r" in decoded:
+                body, after = decoded, body[end - 1 :]
+                if _START.search(after):
+                    raise several_descriptions(None)
+                return body, after
+    if opening in ("'", '"', "`"):
+        body, _, after = body.partition(opening)
+        if _START.search(after):
+            raise several_descriptions(None)
+    # An escaped break at the end of a real line is one break.
+    lines = (_ESCAPED_BREAK.sub("\n", line).rstrip().rstrip("\\") for line in _split(body))
+    return "\n".join(line.rstrip() for line in lines).replace("\\/", "/"), after
+
+
+def several_descriptions(line: int | None) -> SdpError:
+    return SdpError("a second description starts here; give each one by itself", line)
+
+
+def _no_start(text: str) -> SdpError:
+    if not text.strip():
+        return SdpError("the description is empty", 1, "not-sdp")
+    if "\0" in text:
+        return SdpError("this is binary data or UTF-16, and SDP is UTF-8 text", 1, "not-sdp")
+    if "v=0 o=" in text:
+        return SdpError("the line breaks have been lost; copy the description again", 1, "not-sdp")
+    return SdpError("this is not SDP, which starts with the line 'v=0'", 1, "not-sdp")
