@@ -1,0 +1,396 @@
+"""Data channels on an SCTP association: pre-negotiated, or opened by DCEP (RFC 8831, RFC 8832)."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Literal
+
+from warp.reason import Closed, Reason, StateError
+from warp.sctp import (
+    Association,
+    Drained,
+    Established,
+    IncomingReset,
+    Message,
+    Outgoing,
+    OutgoingReset,
+    Stream,
+    dcep,
+)
+from warp.sctp.reassembly import OVERHEAD
+from warp.wire import DecodeError
+
+__all__ = [
+    "Channel",
+    "ChannelClosed",
+    "ChannelDrained",
+    "ChannelEvent",
+    "ChannelOpened",
+    "Channels",
+    "MessageReceived",
+]
+
+MAX_ID = 65534
+MAX_NAMES = 1 << 20
+"""Characters in the labels and protocols of all the channels that the peer has open."""
+
+_UNASSIGNED = -1
+
+
+class Channel:
+    """Made by `Channels.open`, or by the peer. Only `buffered_low` may be set."""
+
+    __slots__ = (
+        "_closed_here",
+        "_opening",
+        "_reset_in",
+        "_reset_out",
+        "_stream",
+        "label",
+        "local",
+        "max_lifetime",
+        "max_retransmits",
+        "negotiated",
+        "ordered",
+        "protocol",
+        "state",
+    )
+
+    def __init__(self, id: int, options: dcep.Open, *, negotiated: bool, local: bool) -> None:
+        self.label = options.label
+        self.protocol = options.protocol
+        self.ordered = options.ordered
+        self.max_retransmits = options.max_retransmits
+        self.max_lifetime = options.max_lifetime
+        """In seconds."""
+        self.negotiated = negotiated
+        self.local = local
+        """Whether we opened it."""
+        self.state: Literal["connecting", "open", "closing", "closed"] = "connecting"
+        self._stream = Stream(id)
+        self._opening: Outgoing | None = None
+        """Our DATA_CHANNEL_OPEN, until the peer is heard on the channel."""
+        self._closed_here = self._reset_in = self._reset_out = False
+
+    def __repr__(self) -> str:
+        return f"<Channel {self.id} {self.label!r} {self.state}>"
+
+    @property
+    def id(self) -> int | None:
+        """None until the DTLS role, which decides between odd and even, is known."""
+        return None if self._stream.id == _UNASSIGNED else self._stream.id
+
+    @property
+    def buffered_amount(self) -> int:
+        """Bytes of messages that have not been sent once."""
+        return self._stream.buffered
+
+    @property
+    def buffered_low(self) -> int:
+        """`ChannelDrained` comes when `buffered_amount` falls to this."""
+        return self._stream.low
+
+    @buffered_low.setter
+    def buffered_low(self, size: int) -> None:
+        self._stream.low = size
+
+
+@dataclass(slots=True)
+class ChannelOpened:
+    """A channel, ours or the peer's, is usable."""
+
+    channel: Channel
+
+
+@dataclass(slots=True)
+class MessageReceived:
+    channel: Channel
+    message: str | bytes
+
+
+@dataclass(slots=True)
+class ChannelDrained:
+    """The channel's `buffered_amount` has fallen to its `buffered_low`."""
+
+    channel: Channel
+
+
+@dataclass(slots=True)
+class ChannelClosed:
+    channel: Channel
+
+
+ChannelEvent = ChannelOpened | MessageReceived | ChannelDrained | ChannelClosed | Closed
+
+
+class Channels:
+    """Takes over the association's events; packets and timers stay with the association."""
+
+    def __init__(self, association: Association) -> None:
+        self._association = association
+        self._channels: dict[int, Channel] = {}
+        self._unassigned: dict[Channel, None] = {}
+        self._events: deque[ChannelEvent] = deque()
+        self._held: dict[int, list[Message | IncomingReset]] = {}
+        """What came for streams that have no channel yet."""
+        self._refused: set[int] = set()
+        """Streams whose DATA_CHANNEL_OPEN we answered with a reset."""
+        self._next_id: int | None = None
+        self._held_size = self._backlog = self._names = 0
+        self._established = False
+
+    def start(self, *, dtls_client: bool) -> None:
+        """The DTLS client opens even streams, and the server odd ones (RFC 8832 §6).
+
+        Call it before the association is first polled.
+        """
+        if self._next_id is not None:
+            raise StateError("the channels have already started")
+        self._next_id = 0 if dtls_client else 1
+        for channel in self._unassigned:
+            channel._stream.id = self._free_id()
+            self._add(channel)
+        self._unassigned.clear()
+
+    def open(
+        self,
+        label: str = "",
+        *,
+        id: int | None = None,
+        ordered: bool = True,
+        max_retransmits: int | None = None,
+        max_lifetime: float | None = None,
+        protocol: str = "",
+    ) -> Channel:
+        """With an `id` the channel is pre-negotiated. Messages may follow at once."""
+        options = dcep.Open(label, protocol, ordered, max_retransmits, max_lifetime)
+        _check(options)
+        if self._association.reason:
+            raise StateError(f"the association has ended ({self._association.reason})")
+        negotiated = id is not None
+        if id is None:
+            id = _UNASSIGNED if self._next_id is None else self._free_id()
+        elif not 0 <= id <= MAX_ID:
+            raise ValueError(f"a channel's id must be from 0 to {MAX_ID}")
+        elif id in self._channels or id in self._refused:
+            raise ValueError(f"channel {id} is in use")
+        channel = Channel(id, options, negotiated=negotiated, local=True)
+        if not negotiated and id < self._association.streams:
+            channel._opening = Outgoing(channel._stream, dcep.DCEP, options.encode(), counted=False)
+            self._association.send(channel._opening)
+        if id == _UNASSIGNED:
+            self._unassigned[channel] = None
+        else:
+            self._add(channel)
+        return channel
+
+    def send(
+        self, channel: Channel, message: str | bytes, now: float, *, early: bool = False
+    ) -> None:
+        """Queue a message. It is dropped if the peer has closed the channel meanwhile."""
+        if channel._closed_here:
+            raise StateError(f"channel {channel.label!r} has been closed")
+        if isinstance(message, str):
+            data, protocol = message.encode(), dcep.STRING if message else dcep.EMPTY_STRING
+        else:
+            data = message if type(message) is bytes else memoryview(message).tobytes()
+            protocol = dcep.BINARY if data else dcep.EMPTY_BINARY
+        if channel.state in ("closing", "closed"):
+            return
+        # An empty message is sent as one byte (RFC 8831 §6.6).
+        outgoing = Outgoing(
+            channel._stream, protocol, data or b"\0", early=early, counted=bool(data)
+        )
+        if opening := channel._opening:
+            # Nothing may overtake the OPEN (RFC 8832 §6).
+            opening.early |= early
+        else:
+            outgoing.ordered = channel.ordered
+        if channel.max_retransmits is not None:
+            outgoing.retransmits = channel.max_retransmits
+        elif channel.max_lifetime is not None:
+            outgoing.expires = now + channel.max_lifetime
+        self._association.send(outgoing)
+
+    def close(self, channel: Channel) -> None:
+        """Close a channel once what is queued on it has been delivered."""
+        channel._closed_here = True
+        self._begin_closing(channel)
+
+    def set_backlog(self, size: int) -> None:
+        """Say how many bytes of messages the application has yet to read, to slow the peer."""
+        self._backlog = size
+        self._association.set_backlog(size + self._held_size)
+
+    def poll_event(self) -> ChannelEvent | None:
+        while not self._events:
+            event = self._association.poll_event()
+            if event is None:
+                return None
+            if isinstance(event, Message):
+                self._on_message(event)
+            elif isinstance(event, Drained):
+                if channel := self._channels.get(event.stream):
+                    return ChannelDrained(channel)
+            elif isinstance(event, Established):
+                self._established = True
+                for channel in list(self._channels.values()):
+                    self._announce(channel)
+            elif isinstance(event, IncomingReset):
+                for stream in event.streams or list(self._channels):
+                    self._on_incoming_reset(stream)
+            elif isinstance(event, OutgoingReset):
+                for stream in event.streams:
+                    self._on_outgoing_reset(stream, event.performed)
+            else:
+                self._on_closed(event)
+        return self._events.popleft()
+
+    def _free_id(self) -> int:
+        """Ids go round, so that one is reused as late as possible."""
+        assert self._next_id is not None
+        streams = self._association.streams
+        for _ in range(streams // 2 + 1):
+            id = self._next_id if self._next_id < streams else self._next_id & 1
+            self._next_id = id + 2
+            if id not in self._channels and id not in self._refused:
+                return id
+        raise StateError("every channel id is in use")
+
+    def _add(self, channel: Channel) -> None:
+        self._channels[channel._stream.id] = channel
+        if self._established:
+            self._announce(channel)
+
+    def _announce(self, channel: Channel) -> None:
+        if channel._stream.id >= self._association.streams:
+            self._finish(channel)
+            return
+        if channel.state == "connecting":
+            channel.state = "open"
+            self._events.append(ChannelOpened(channel))
+        self._release(channel._stream.id)
+
+    def _on_message(self, message: Message) -> None:
+        channel, protocol = self._channels.get(message.stream), message.protocol
+        if channel is None and protocol == dcep.DCEP:
+            self._on_open(message)
+        elif channel is None or channel._reset_in:
+            # After a reset it is for the next channel with this id.
+            self._hold(message.stream, message)
+        else:
+            channel._opening = None
+            if protocol == dcep.BINARY:
+                self._events.append(MessageReceived(channel, message.data))
+            elif protocol == dcep.STRING:
+                self._events.append(MessageReceived(channel, message.data.decode(errors="replace")))
+            elif protocol in (dcep.EMPTY_STRING, dcep.EMPTY_BINARY):
+                empty = "" if protocol == dcep.EMPTY_STRING else b""
+                self._events.append(MessageReceived(channel, empty))
+            elif protocol != dcep.DCEP:
+                # RFC 8831 §6.6 closes a channel that carries an unknown protocol.
+                self._begin_closing(channel)
+
+    def _on_open(self, message: Message) -> None:
+        """The id may be odd or even: aiortc chooses by its ICE role, not its DTLS role."""
+        id, association = message.stream, self._association
+        if message.data.startswith(dcep.ACK) or id in self._refused or id >= association.streams:
+            return
+        try:
+            options = dcep.Open.decode(message.data)
+        except DecodeError:
+            self._refuse(id)
+            return
+        names = self._names + len(options.label) + len(options.protocol)
+        if len(self._channels) >= association.config.max_channels or names > MAX_NAMES:
+            self._refuse(id)
+            return
+        self._names = names
+        channel = Channel(id, options, negotiated=False, local=False)
+        association.send(Outgoing(channel._stream, dcep.DCEP, dcep.ACK, counted=False))
+        self._add(channel)
+
+    def _refuse(self, id: int) -> None:
+        if len(self._refused) >= self._association.config.max_channels:
+            self._association.abort(Reason("too-many-channels", "the peer opens too many channels"))
+        else:
+            self._refused.add(id)
+            self._association.reset(Stream(id))
+
+    def _hold(self, id: int, item: Message | IncomingReset) -> None:
+        """Held messages use up the receive window. Half of it is kept for the other channels."""
+        if id in self._refused:
+            return
+        self._held.setdefault(id, []).append(item)
+        self._held_size += _cost(item)
+        self.set_backlog(self._backlog)
+        if self._held_size > self._association.config.window // 2 + OVERHEAD:
+            problem = f"the peer keeps sending on channels that are not open, such as {id}"
+            self._association.abort(Reason("unknown-channel", problem))
+
+    def _release(self, id: int) -> None:
+        if held := self._held.pop(id, None):
+            self._held_size -= sum(map(_cost, held))
+            self.set_backlog(self._backlog)
+            for item in held:
+                if isinstance(item, Message):
+                    self._on_message(item)
+                else:
+                    self._on_incoming_reset(id)
+
+    def _begin_closing(self, channel: Channel) -> None:
+        if channel.state in ("connecting", "open"):
+            channel.state = "closing"
+            self._association.reset(channel._stream)
+
+    def _on_incoming_reset(self, id: int) -> None:
+        channel = self._channels.get(id)
+        if channel and not channel._reset_in:
+            channel._reset_in = True
+            self._begin_closing(channel)
+            if channel._reset_out:
+                self._finish(channel)
+        elif id in self._refused:
+            self._refused.remove(id)
+        elif id in self._held:
+            self._hold(id, IncomingReset((id,)))
+
+    def _on_outgoing_reset(self, id: int, performed: bool) -> None:
+        if channel := self._channels.get(id):
+            channel._reset_out = True
+            if not performed:
+                # Its sequence numbers did not start again, so the id cannot be used any more.
+                self._refused.add(id)
+            if channel._reset_in or not performed:
+                self._finish(channel)
+
+    def _finish(self, channel: Channel) -> None:
+        id = channel._stream.id
+        del self._channels[id]
+        if not channel.local:
+            self._names -= len(channel.label) + len(channel.protocol)
+        channel.state = "closed"
+        self._events.append(ChannelClosed(channel))
+        self._release(id)
+
+    def _on_closed(self, event: Closed) -> None:
+        for channel in (*self._channels.values(), *self._unassigned):
+            channel.state = "closed"
+            self._events.append(ChannelClosed(channel))
+        self._channels.clear()
+        self._unassigned.clear()
+        self._held.clear()
+        self._events.append(event)
+
+
+def _cost(item: Message | IncomingReset) -> int:
+    return OVERHEAD + (len(item.data) if isinstance(item, Message) else 0)
+
+
+def _check(options: dcep.Open) -> None:
+    retransmits, lifetime = options.max_retransmits, options.max_lifetime
+    if retransmits is not None and lifetime is not None:
+        raise ValueError("give max_retransmits or max_lifetime, not both")
+    if not (0 <= (retransmits or 0) < 1 << 32 and 0 <= (lifetime or 0) * 1000 <= 0xFFFFFFFF):
+        raise ValueError("max_retransmits or max_lifetime is negative or too large")
+    if max(len(options.label.encode()), len(options.protocol.encode())) > 0xFFFF:
+        raise ValueError("a label or protocol may have at most 65,535 bytes")

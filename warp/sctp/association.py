@@ -1,0 +1,475 @@
+"""One SCTP association over a carrier that keeps packets whole, such as DTLS (RFC 8261), sans-IO.
+
+Call `poll_transmit` and `poll_event` until they give None after anything else, and
+`handle_timeout` at `next_deadline`.
+"""
+
+import math
+import os
+from collections import deque
+from enum import IntEnum
+
+from warp.reason import Closed, Reason, StateError
+from warp.rtt import RttEstimator
+from warp.sctp.chunks import (
+    DATA_HEADER,
+    MAX_STREAMS,
+    REFLECTED,
+    Cause,
+    ForwardTsn,
+    Init,
+    Sack,
+    parse_init,
+    with_cause,
+)
+from warp.sctp.config import SctpConfig
+from warp.sctp.endings import ABORTED, SHUT_DOWN, SHUT_DOWN_BY_PEER, TIMED_OUT, abort_reason
+from warp.sctp.events import Established, Event, Message, Violation
+from warp.sctp.handshake import MAX_REPORT, Handshake
+from warp.sctp.outbox import Outbox, Outgoing, Stream
+from warp.sctp.packet import (
+    HEADER_SIZE,
+    TSN_MASK,
+    Chunk,
+    ChunkType,
+    Envelope,
+    Packet,
+    encode_parameters,
+)
+from warp.sctp.reassembly import OVERHEAD, Reassembly
+from warp.sctp.receiver import Receiver
+from warp.sctp.reset import Resets
+from warp.sctp.sender import Sender
+from warp.sctp.timer import Retry
+from warp.wire import DecodeError, Entropy, Reader
+
+MAX_REPLIES = 32
+"""Control packets that wait for a poll."""
+
+_MTU_RANGE = range(512, 65536)
+_DATA_SIZE = DATA_HEADER.size
+_unpack_data = DATA_HEADER.unpack_from
+
+
+class State(IntEnum):
+    """RFC 9260 §4, in the order of a life."""
+
+    NEW = 0
+    COOKIE_WAIT = 1
+    COOKIE_ECHOED = 2
+    ESTABLISHED = 3
+    SHUTDOWN_PENDING = 4
+    SHUTDOWN_RECEIVED = 5
+    SHUTDOWN_SENT = 6
+    SHUTDOWN_ACK_SENT = 7
+    CLOSED = 8
+
+
+class Association:
+    _incoming: Envelope
+    # These exist from COOKIE-ECHOED on, when the peer's INIT is known.
+    _peer: Init
+    _outgoing: Envelope
+    _sender: Sender
+    _receiver: Receiver
+    _resets: Resets
+
+    def __init__(
+        self,
+        config: SctpConfig | None = None,
+        *,
+        tag: int | None = None,
+        tsn: int | None = None,
+        mtu: int = 1160,
+        rtt: RttEstimator | None = None,
+        entropy: Entropy = os.urandom,
+    ) -> None:
+        """`mtu` is the largest SCTP packet. `tag` and `tsn` are random unless given."""
+        tag = (int.from_bytes(entropy(4)) or 1) if tag is None else tag
+        tsn = int.from_bytes(entropy(4)) if tsn is None else tsn
+        if not (0 < tag <= TSN_MASK and 0 <= tsn <= TSN_MASK):
+            raise ValueError("tag and tsn are 32-bit numbers, and the tag is not zero")
+        if mtu not in _MTU_RANGE:
+            raise ValueError(f"mtu must be from {_MTU_RANGE[0]} to {_MTU_RANGE[-1]} bytes")
+        self.config = config = config or SctpConfig()
+        self.state = State.NEW
+        self.reason: Reason | None = None
+        self.dropped = 0
+        """Packets with a wrong checksum, port or tag, or a malformed chunk."""
+        self.streams = MAX_STREAMS
+        """How many streams we may send on. Final once established."""
+        self.max_message_size: float = math.inf
+        """The largest message that the peer accepts."""
+        self._room = (mtu - HEADER_SIZE) & ~3
+        self._rtt = rtt or RttEstimator()
+        self._handshake = Handshake(Init(tag, tsn, config.window), entropy)
+        self._events: deque[Event] = deque()
+        self._outbox = Outbox(self._events)
+        self._reassembly = Reassembly(self._events, config.max_message_size)
+        self._resetting: dict[Stream, None] = {}
+        self._replies: list[bytes] = []
+        self._retry = Retry()
+        """For the chunk that the state awaits an answer to, or else for a HEARTBEAT."""
+        self._heard = math.inf
+        self._entropy, self._nonce = entropy, b""
+        self._ports = (0, 0)
+        self._backlog = 0
+        self._running = self._stopping = False
+
+    @property
+    def init(self) -> bytes:
+        """Our INIT chunk, for `a=sctp-init`. Reading it changes nothing (SNAP §6)."""
+        return self._handshake.local.encode()
+
+    @property
+    def established(self) -> bool:
+        return State.ESTABLISHED <= self.state < State.CLOSED
+
+    @property
+    def acknowledged(self) -> bool:
+        """Whether the peer has acknowledged any of our data."""
+        return self._running and self._sender.acknowledged
+
+    @property
+    def congestion_window(self) -> int:
+        return self._sender.congestion.window if self._running else 0
+
+    @property
+    def in_flight(self) -> int:
+        return self._sender.in_flight if self._running else 0
+
+    def start(
+        self,
+        now: float,
+        *,
+        remote_init: bytes | None = None,
+        local_port: int = 5000,
+        remote_port: int = 5000,
+        max_message_size: int = 65536,
+    ) -> None:
+        """With the peer's `a=sctp-init` there is no handshake; an invalid one is a `DecodeError`.
+
+        `max_message_size` is the peer's, where 0 means any size (RFC 8841 §6).
+        """
+        if self.reason:
+            return
+        if self.state is not State.NEW:
+            raise StateError("the association has already started")
+        peer = None if remote_init is None else parse_init(remote_init)
+        self._ports = (local_port, remote_port)
+        self._incoming = Envelope(remote_port, local_port, self._handshake.local.tag)
+        self.max_message_size = max_message_size or math.inf
+        self.state = State.COOKIE_WAIT
+        self._retry.start()
+        if self._outbox.largest > self.max_message_size:
+            problem = f"a queued message is over the peer's limit of {max_message_size} bytes"
+            self.abort(Reason("message-too-large", problem))
+        elif peer:
+            self._meet(peer)
+            self._establish()
+
+    def send(self, message: Outgoing) -> None:
+        """Queue a message, also before `start`. Once either side is closing, it is dropped."""
+        if not 0 < len(message.data) <= self.max_message_size:
+            size = len(message.data)
+            raise ValueError(
+                f"a message of {size} bytes; the peer takes 1 to {self.max_message_size}"
+            )
+        if self._outbox.size >= self.config.send_buffer:
+            problem = f"over {self.config.send_buffer} bytes wait to be sent"
+            self.abort(Reason("send-buffer-full", problem))
+        elif not self._stopping:
+            self._outbox.add(message)
+
+    def reset(self, stream: Stream) -> None:
+        """Reset a stream after its queued messages. Send no more on it until `OutgoingReset`."""
+        self._resetting[stream] = None
+
+    def set_backlog(self, size: int) -> None:
+        """Take the bytes that the application has yet to read out of the receive window."""
+        self._backlog = size
+        if self._running:
+            self._receiver.backlog = size
+            self._receiver.note_reading()
+
+    def shutdown(self) -> None:
+        """Close once the peer has every queued message."""
+        self._stopping = True
+        if self.state is State.NEW:
+            self._close(SHUT_DOWN)
+        elif self.state is State.ESTABLISHED:
+            self._enter(State.SHUTDOWN_PENDING)
+
+    def abort(self, reason: Reason = ABORTED) -> None:
+        """Close at once. Poll once more for the packet that tells the peer."""
+        cause = Cause.PROTOCOL_VIOLATION if reason.error else Cause.USER_INITIATED
+        self._close(
+            reason, with_cause(ChunkType.ABORT, cause, reason.message.encode()[:MAX_REPORT])
+        )
+
+    def poll_event(self) -> Event | None:
+        if not self._events:
+            return None
+        event = self._events.popleft()
+        if type(event) is Message:
+            self._reassembly.held -= len(event.data) + OVERHEAD
+            if self._running:
+                self._receiver.note_reading()
+        return event
+
+    def receive(self, packet: bytes, now: float) -> None:
+        if self.state is State.NEW:
+            return
+        try:
+            body = self._incoming.open(packet) if not self.reason else None
+            if body is None:
+                self._on_stray(Packet.decode(packet))
+            else:
+                self._heard = now
+                self._on_chunks(body, now)
+        except DecodeError:
+            self.dropped += 1
+        except Violation as violation:
+            self.abort(Reason(violation.code, str(violation)))
+
+    def poll_transmit(self, now: float, *, early: bool = False) -> bytes | None:
+        """With `early`, for a peer that is not yet verified: only messages marked as early."""
+        if early:
+            data = self._sender.fill(self._room, now, True) if self.established else b""
+            return self._outgoing.seal(data) if data else None
+        if self._replies:
+            return self._replies.pop(0)
+        if self._heard == math.inf:
+            self._heard = now
+        if self.state is not _ESTABLISHED or self._retry.due:
+            if packet := self._poll_state(now):
+                return packet
+            if not self.established:
+                return None
+        receiver = self._receiver
+        if (self._resetting or self._resets.retry.due) and (
+            request := self._resets.poll(
+                self._resetting, self._outbox, self._sender, now, self._rtt
+            )
+        ):
+            return self._outgoing.seal(request)
+        if receiver.due or (receiver.deadline < math.inf and self._outbox.queues):
+            sack = receiver.take_sack()
+            return self._outgoing.seal(sack + self._sender.fill(self._room - len(sack), now, False))
+        data = self._sender.fill(self._room, now, False)
+        return self._outgoing.seal(data) if data else None
+
+    def next_deadline(self) -> float | None:
+        deadline = self._retry.deadline
+        if self._running:
+            deadline = min(
+                deadline,
+                self._sender.deadline,
+                self._receiver.deadline,
+                self._resets.retry.deadline,
+                self._heartbeat_time(),
+            )
+        return None if deadline == math.inf else deadline
+
+    def handle_timeout(self, now: float) -> None:
+        patience = self.config.timeout
+        dead = self._retry.expire(now, patience)
+        if self._running:
+            dead |= self._resets.retry.expire(now, patience)
+            dead |= now - self._sender.waiting_since >= patience
+            self._sender.handle_timeout(now)
+            self._receiver.handle_timeout(now)
+            if now >= self._heartbeat_time():
+                self._nonce = self._entropy(8)
+                self._retry.start()
+        if dead:
+            self.abort(TIMED_OUT)
+
+    def _heartbeat_time(self) -> float:
+        interval, retry = self.config.heartbeat_interval, self._retry
+        if interval is None or retry.due or retry.attempts or not self._sender.idle:
+            return math.inf
+        return self._heard + interval
+
+    def _poll_state(self, now: float) -> bytes | None:
+        """The chunk that moves the state on, when it is due."""
+        if self.state is State.SHUTDOWN_PENDING and self._sender.idle:
+            self._enter(State.SHUTDOWN_SENT, retry=True)
+        elif self.state is State.SHUTDOWN_RECEIVED and self._sender.idle:
+            self._enter(State.SHUTDOWN_ACK_SENT, retry=True)
+        if not self._retry.due:
+            return None
+        self._retry.sent(now, self._rtt)
+        if self.state is State.COOKIE_WAIT:
+            return Packet(*self._ports, 0, (self._handshake.local.chunk(),)).encode()
+        if self.state is State.COOKIE_ECHOED:
+            echo = self._handshake.echo
+            return self._outgoing.seal(echo + self._sender.fill(self._room - len(echo), now, False))
+        if self.state is State.SHUTDOWN_SENT:
+            chunk = Chunk(ChunkType.SHUTDOWN, 0, (self._receiver.cumulative & TSN_MASK).to_bytes(4))
+        elif self.state is State.SHUTDOWN_ACK_SENT:
+            chunk = Chunk(ChunkType.SHUTDOWN_ACK)
+        else:
+            chunk = Chunk(ChunkType.HEARTBEAT, 0, encode_parameters([(1, self._nonce)]))
+        return self._outgoing.seal(chunk.encode())
+
+    def _on_chunks(self, body: bytes, now: float) -> None:
+        """DATA is read in place. Everything else is rare enough to go through `Chunk`."""
+        offset, size, has_data = 0, len(body), False
+        while offset + 4 <= size and not self.reason:
+            end = offset + (body[offset + 2] << 8 | body[offset + 3])
+            if not offset + 4 <= end <= size:
+                raise DecodeError("impossible chunk length")
+            if body[offset]:
+                if not self._on_control(
+                    Chunk(body[offset], body[offset + 1], body[offset + 4 : end]), now
+                ):
+                    break
+            elif end - offset <= _DATA_SIZE:
+                raise Violation("a DATA chunk holds no data")
+            elif self.state is _ESTABLISHED or self._takes_data():
+                if not has_data:
+                    has_data = True
+                    self._receiver.begin_packet(now)
+                _, flags, _, tsn, stream, sequence, protocol = _unpack_data(body, offset)
+                data: bytes | None = body[offset + _DATA_SIZE : end]
+                if stream >= self._peer.streams[0]:
+                    data, detail = None, (stream << 16).to_bytes(4)
+                    self._reply(with_cause(ChunkType.ERROR, Cause.INVALID_STREAM, detail))
+                self._receiver.on_data(flags, tsn, stream, sequence, protocol, data)
+            offset = (end + 3) & ~3
+
+    def _takes_data(self) -> bool:
+        if self.state is State.COOKIE_ECHOED:
+            # Only an established peer sends data, so its COOKIE-ACK was lost.
+            self._establish()
+        elif self.state is State.SHUTDOWN_SENT:
+            self._retry.start()
+        return self.established
+
+    def _on_control(self, chunk: Chunk, now: float) -> bool:
+        """Returns whether to read on in the packet."""
+        kind = chunk.type
+        if kind == _SACK:
+            if self._running:
+                self._sender.on_sack(Sack.decode(chunk), now)
+        elif kind == ChunkType.ABORT:
+            if not chunk.flags & REFLECTED:
+                self._close(abort_reason(chunk))
+        elif kind in (ChunkType.INIT_ACK, ChunkType.COOKIE_ECHO, ChunkType.COOKIE_ACK):
+            return self._on_handshake(chunk)
+        elif kind not in _KNOWN:
+            # The top bits of the type say whether to report it and to read on (§3.2).
+            if kind & 0x40 and self._running:
+                quote = chunk.encode()[:MAX_REPORT]
+                self._reply(with_cause(ChunkType.ERROR, Cause.UNRECOGNISED_CHUNK, quote))
+            return bool(kind & 0x80)
+        elif self.established:
+            self._on_established(chunk, now)
+        return True
+
+    def _on_handshake(self, chunk: Chunk) -> bool:
+        if chunk.type == ChunkType.COOKIE_ECHO:
+            peer = self._handshake.on_cookie(chunk.value)
+            if peer is None or (self._running and peer.tag != self._peer.tag):
+                return False
+            if not self._running:
+                self._meet(peer)
+            if not self.established:
+                self._establish()
+            self._reply(Chunk(ChunkType.COOKIE_ACK))
+        elif chunk.type == ChunkType.INIT_ACK and self.state is State.COOKIE_WAIT:
+            peer = Init.decode(chunk)
+            self._handshake.on_init_ack(peer)
+            self._meet(peer)
+            self._enter(State.COOKIE_ECHOED, retry=True)
+        elif chunk.type == ChunkType.COOKIE_ACK and self.state is State.COOKIE_ECHOED:
+            self._establish()
+        return True
+
+    def _on_established(self, chunk: Chunk, now: float) -> None:
+        state = self.state
+        match chunk.type:
+            case ChunkType.FORWARD_TSN:
+                self._receiver.on_forward(ForwardTsn.decode(chunk))
+            case ChunkType.RE_CONFIG:
+                for response in self._resets.receive(chunk, self._receiver, now):
+                    self._reply(response)
+            case ChunkType.HEARTBEAT if len(chunk.value) + 4 <= self._room:
+                self._reply(Chunk(ChunkType.HEARTBEAT_ACK, 0, chunk.value))
+            case ChunkType.HEARTBEAT_ACK if state < State.SHUTDOWN_SENT:
+                if chunk.value[4:] == self._nonce:
+                    self._retry.stop()
+            case ChunkType.SHUTDOWN:
+                self._sender.on_shutdown(Reader(chunk.value).uint(4), now)
+                self._stopping = True
+                if state >= State.SHUTDOWN_SENT:
+                    self._enter(State.SHUTDOWN_ACK_SENT, retry=True)
+                else:
+                    self._enter(State.SHUTDOWN_RECEIVED)
+            case ChunkType.SHUTDOWN_ACK if state >= State.SHUTDOWN_SENT:
+                self._close(SHUT_DOWN, Chunk(ChunkType.SHUTDOWN_COMPLETE))
+            case ChunkType.SHUTDOWN_COMPLETE if state is State.SHUTDOWN_ACK_SENT:
+                self._close(SHUT_DOWN_BY_PEER)
+
+    def _on_stray(self, packet: Packet) -> None:
+        """The few packets that are valid without our tag, or after the end (§8.4, §8.5.1)."""
+        chunk = packet.chunks[0]
+        if (packet.destination_port, packet.source_port) != self._ports:
+            raise DecodeError("wrong ports")
+        if self.reason:
+            if chunk.type == ChunkType.SHUTDOWN_ACK:
+                self._reply(Chunk(ChunkType.SHUTDOWN_COMPLETE, REFLECTED), packet.tag)
+        elif chunk.type == ChunkType.INIT and not packet.tag and len(packet.chunks) == 1:
+            peer = Init.decode(chunk)
+            # Another tag would be a restart, which WebRTC does with a new association instead.
+            if not self._running or peer.tag == self._peer.tag:
+                self._reply(self._handshake.on_init(peer), peer.tag)
+        elif not (self._running and chunk.flags & REFLECTED and packet.tag == self._peer.tag):
+            raise DecodeError("wrong verification tag")
+        elif chunk.type == ChunkType.ABORT:
+            self._close(abort_reason(chunk))
+        elif chunk.type == ChunkType.SHUTDOWN_COMPLETE and self.state is State.SHUTDOWN_ACK_SENT:
+            self._close(SHUT_DOWN_BY_PEER)
+
+    def _reply(self, chunk: Chunk, tag: int | None = None) -> None:
+        if len(self._replies) < MAX_REPLIES:
+            packet = Packet(*self._ports, self._peer.tag if tag is None else tag, (chunk,))
+            self._replies.append(packet.encode())
+
+    def _meet(self, peer: Init) -> None:
+        tsn = self._handshake.local.tsn
+        self._peer, self._running = peer, True
+        self.streams = peer.streams[1]
+        self._outbox.restrict(self.streams)
+        self._outgoing = Envelope(*self._ports, peer.tag)
+        self._sender = Sender(self.config, self._outbox, tsn, peer, self._room, self._rtt)
+        self._receiver = Receiver(self.config, self._reassembly, peer.tsn)
+        self._receiver.backlog = self._backlog
+        self._resets = Resets(self._events, tsn, peer)
+
+    def _establish(self) -> None:
+        self._enter(State.SHUTDOWN_PENDING if self._stopping else State.ESTABLISHED)
+        self._events.append(Established())
+
+    def _enter(self, state: State, *, retry: bool = False) -> None:
+        self.state = state
+        self._retry.stop()
+        self._retry.due = retry
+
+    def _close(self, reason: Reason, farewell: Chunk | None = None) -> None:
+        if self.reason:
+            return
+        self._replies.clear()
+        if self._running:
+            if farewell:
+                self._reply(farewell)
+            del self._sender, self._receiver, self._resets
+        self._outbox.restrict(0)
+        self.reason, self._running, self._stopping = reason, False, True
+        self._enter(State.CLOSED)
+        self._events.append(Closed(reason))
+
+
+# Looking up a member of an enum costs as much as a call.
+_ESTABLISHED, _SACK, _KNOWN = State.ESTABLISHED, ChunkType.SACK, frozenset(ChunkType)

@@ -1,0 +1,126 @@
+"""Messages that wait for their first transmission: a queue for each stream, served in turn."""
+
+import math
+from collections import OrderedDict, deque
+
+from warp.sctp.events import Drained, Event
+
+
+class Stream:
+    """The sending half of a stream."""
+
+    __slots__ = ("buffered", "id", "last_tsn", "low", "sequence")
+
+    def __init__(self, id: int) -> None:
+        self.id = id
+        self.buffered = 0
+        """Bytes of messages that have not been sent once."""
+        self.low = 0
+        """`Drained` comes when `buffered` falls to this."""
+        self.sequence = 0
+        self.last_tsn = -1
+
+
+class Outgoing:
+    """One message, from its queueing until the peer has it or it is given up."""
+
+    __slots__ = (
+        "counted",
+        "data",
+        "early",
+        "expires",
+        "first_tsn",
+        "last_tsn",
+        "offset",
+        "ordered",
+        "protocol",
+        "retransmits",
+        "sequence",
+        "stream",
+    )
+
+    def __init__(
+        self,
+        stream: Stream,
+        protocol: int,
+        data: bytes,
+        *,
+        ordered: bool = True,
+        retransmits: float = math.inf,
+        expires: float = math.inf,
+        early: bool = False,
+        counted: bool = True,
+    ) -> None:
+        """`counted` is false for what is not the application's data."""
+        self.stream = stream
+        self.protocol = protocol
+        self.data = data
+        self.ordered = ordered
+        self.retransmits = retransmits
+        self.expires = expires
+        self.early = early
+        self.counted = counted
+        self.offset = self.sequence = self.first_tsn = self.last_tsn = 0
+
+
+class Outbox:
+    """The fragments of a message take consecutive TSNs, so streams take turns by the message."""
+
+    __slots__ = ("_events", "current", "queues", "size")
+
+    def __init__(self, events: deque[Event]) -> None:
+        self._events = events
+        self.queues: OrderedDict[Stream, deque[Outgoing]] = OrderedDict()
+        """Only the streams with something to send."""
+        self.current: Outgoing | None = None
+        """The message that is partly sent. It is still at the head of its queue."""
+        self.size = 0
+
+    @property
+    def largest(self) -> int:
+        return max((len(each.data) for queue in self.queues.values() for each in queue), default=0)
+
+    def add(self, message: Outgoing) -> None:
+        stream = message.stream
+        queue = self.queues.get(stream)
+        if queue is None:
+            queue = self.queues[stream] = deque()
+        queue.append(message)
+        self.size += len(message.data)
+        if message.counted:
+            stream.buffered += len(message.data)
+
+    def peek(self, early: bool) -> Outgoing | None:
+        """Whose turn it is. An early message does not overtake others on its stream."""
+        for queue in self.queues.values():
+            if not early or queue[0].early:
+                return queue[0]
+        return None
+
+    def consume(self, message: Outgoing, size: int) -> None:
+        """So many more bytes of the message have been sent or given up."""
+        stream = message.stream
+        message.offset += size
+        self.size -= size
+        if message.counted:
+            stream.buffered -= size
+            if stream.buffered <= stream.low < stream.buffered + size:
+                self._events.append(Drained(stream.id))
+        if message.offset < len(message.data):
+            self.current = message
+            return
+        self.current = None
+        message.data = b""
+        queue = self.queues[stream]
+        queue.popleft()
+        if queue:
+            self.queues.move_to_end(stream)
+        else:
+            del self.queues[stream]
+
+    def restrict(self, streams: int) -> None:
+        """Forget the messages of all but so many streams."""
+        for stream in [stream for stream in self.queues if stream.id >= streams]:
+            self.size -= sum(len(each.data) - each.offset for each in self.queues.pop(stream))
+            stream.buffered = 0
+        self.current = None

@@ -1,0 +1,425 @@
+"""DATA on its way: fragments, SACKs, loss and retransmission (RFC 9260 §6, RFC 3758 §3.5).
+
+Packets are numbered as they leave. A chunk is lost once a packet sent three later has arrived, or
+any later one has and its own SACK is overdue. That is §7.2.4's rule, made to work also for a
+retransmission and at the end of a burst. When nothing at all is acknowledged, the first timeout
+only repeats one packet, so it can be as short as a round trip; the second is T3-rtx proper.
+"""
+
+import math
+from collections import OrderedDict
+from heapq import heappop, heappush
+
+from warp.rtt import RttEstimator
+from warp.sctp.chunks import (
+    BEGINNING,
+    DATA_HEADER,
+    END,
+    IMMEDIATE,
+    UNORDERED,
+    ForwardTsn,
+    Init,
+    Sack,
+)
+from warp.sctp.config import SctpConfig
+from warp.sctp.congestion import Congestion
+from warp.sctp.events import Violation
+from warp.sctp.outbox import Outbox, Outgoing
+from warp.sctp.packet import PADDING, TSN_MASK, ChunkType, unwrap
+from warp.sctp.timer import backed_off
+
+MAX_OUTSTANDING = 8192
+"""Chunks beyond the peer's cumulative TSN."""
+
+_REORDERING = 3
+_MIN_T3 = 0.1
+"""Seconds. A peer that pauses for less, as any process may, does not collapse the window."""
+_HEADER = DATA_HEADER.size
+_pack_header = DATA_HEADER.pack
+
+
+class _Sent:
+    __slots__ = ("abandoned", "message", "packet", "retransmits", "time", "wire")
+
+    def __init__(self, message: Outgoing, wire: bytes, packet: int, time: float) -> None:
+        self.message = message
+        self.wire = wire
+        self.packet = packet
+        self.time = time
+        self.retransmits = 0
+        self.abandoned = False
+
+
+class Sender:
+    __slots__ = (
+        "_arrived",
+        "_chunks",
+        "_flight",
+        "_forward_due",
+        "_forward_point",
+        "_forward_repeat",
+        "_gap_acked",
+        "_last_sent",
+        "_latest_rtt",
+        "_loss_time",
+        "_lost",
+        "_outbox",
+        "_packet",
+        "_partial",
+        "_peer_window",
+        "_probe",
+        "_room",
+        "_rtt",
+        "_t3",
+        "_timed",
+        "_timeouts",
+        "_urgent",
+        "acknowledged",
+        "congestion",
+        "cumulative",
+        "in_flight",
+        "next_tsn",
+        "waiting_since",
+    )
+
+    def __init__(
+        self, config: SctpConfig, outbox: Outbox, tsn: int, peer: Init, room: int, rtt: RttEstimator
+    ) -> None:
+        """`room` is what a packet holds after its common header."""
+        self._outbox = outbox
+        self._room = room
+        self._rtt = rtt
+        self._partial = ChunkType.FORWARD_TSN in peer.extensions
+        self._peer_window = peer.window
+        self.congestion = Congestion(room, config.initial_window)
+        self.next_tsn = tsn
+        self.cumulative = self._forward_point = tsn - 1
+        self.in_flight = 0
+        self.acknowledged = False
+        self.waiting_since = math.inf
+        """Since when the peer has owed us a SACK."""
+        self._chunks: dict[int, _Sent] = {}
+        """Every TSN beyond the cumulative one."""
+        self._flight: OrderedDict[int, _Sent] = OrderedDict()
+        """Those thought to be on the path, in the order of their last transmission."""
+        self._lost: list[int] = []
+        """A heap of TSNs to send again. Those acknowledged meanwhile are skipped."""
+        self._gap_acked = 0
+        """Bit n stands for the TSN `cumulative + n`."""
+        self._packet = self._arrived = self._timed = self._probe = self._timeouts = 0
+        self._urgent = self._forward_due = False
+        self._t3 = self._loss_time = self._last_sent = math.inf
+        self._latest_rtt = self._forward_repeat = 0.0
+
+    @property
+    def idle(self) -> bool:
+        return not (self._chunks or self._outbox.queues)
+
+    @property
+    def deadline(self) -> float:
+        return min(self._t3, self._loss_time)
+
+    def fill(self, room: int, now: float, early: bool) -> bytes:
+        """The chunks to send now in one packet that has `room` bytes left."""
+        if not (self._outbox.queues or self._lost or self._forward_due):
+            return b""
+        parts: list[bytes] = []
+        if self.in_flight < self.congestion.window or self._urgent:
+            self._packet += 1
+            if self._lost:
+                room = self._add_lost(parts, room, now)
+            if not self._lost and self.in_flight < self.congestion.window:
+                room = self._add_new(parts, room, now, early)
+            if parts:
+                self._urgent = False
+                self._last_sent = now
+            else:
+                self._packet -= 1
+        if self._forward_due and not early:
+            self._add_forward(parts, room, now)
+        if parts and self._t3 == math.inf:
+            self.waiting_since = now
+            self._restart_timer(now)
+        return b"".join(parts)
+
+    def on_sack(self, sack: Sack, now: float) -> None:
+        cumulative = unwrap(sack.cumulative, self.cumulative)
+        if cumulative < self.cumulative:
+            return
+        if cumulative >= self.next_tsn:
+            raise Violation("a SACK acknowledges data that was never sent")
+        flight, advanced = self.in_flight, cumulative > self.cumulative
+        arrived = self._take_cumulative(cumulative) if advanced else []
+        if sack.blocks:
+            arrived += self._take_blocks(sack.blocks)
+        was_closed, self._peer_window = self._peer_window < self._room, sack.window
+        if arrived:
+            self._on_arrival(arrived, flight, now)
+        if self._arrived and self._flight:
+            self._detect_losses(now)
+        if not self._chunks:
+            self._t3 = self._loss_time = self.waiting_since = math.inf
+            self._timeouts = 0
+        elif advanced or arrived:
+            self._timeouts, self.waiting_since = 0, now
+            self._restart_timer(now)
+        elif was_closed:
+            # The peer may keep its window shut for as long as it answers (§6.1 A).
+            self.waiting_since = now
+            if sack.window >= self._room:
+                self._timeouts = 0
+                self._lose_flight(now)
+                self._restart_timer(now)
+        self.acknowledged |= advanced or bool(arrived)
+        if self._partial and self._chunks:
+            self._advance_forward_point(repeat=now >= self._forward_repeat)
+
+    def on_shutdown(self, cumulative: int, now: float) -> None:
+        """SHUTDOWN acknowledges like a SACK that says nothing of gaps or the window (§9.2)."""
+        self.on_sack(Sack(cumulative, self._peer_window), now)
+
+    def handle_timeout(self, now: float) -> None:
+        if now >= self._loss_time:
+            self._detect_losses(now)
+        if now >= self._t3:
+            self._timeouts += 1
+            if self._timeouts == 1:
+                self._send_probe(now)
+            else:
+                self._on_t3(now)
+            self._restart_timer(now)
+            self._advance_forward_point(repeat=True)
+
+    def _add_new(self, parts: list[bytes], room: int, now: float, early: bool) -> int:
+        outbox, largest = self._outbox, self._room - _HEADER
+        if not self._chunks and now - self._last_sent > _MIN_T3:
+            self.congestion.on_idle(int((now - self._last_sent) / max(self._rtt.timeout, _MIN_T3)))
+        while room > _HEADER and (message := outbox.current or outbox.peek(early)):
+            data, offset, tsn = message.data, message.offset, self.next_tsn
+            if now > message.expires and self._partial:
+                self._abandon(message)
+                continue
+            size, flags = len(data) - offset, END
+            if size > room - _HEADER:
+                if size <= largest and not offset:
+                    break
+                size, flags = room - _HEADER, 0
+            # With nothing outstanding, one chunk may probe a closed window (§6.1 A).
+            credit = self._peer_window - self.in_flight - size
+            if (credit < 0 and self._chunks) or len(self._chunks) >= MAX_OUTSTANDING:
+                break
+            if not offset:
+                flags |= BEGINNING
+                self._begin(message)
+            if not message.ordered:
+                flags |= UNORDERED
+            stream = message.stream
+            self.next_tsn = tsn + 1
+            message.last_tsn = stream.last_tsn = tsn
+            outbox.consume(message, size)
+            # Nothing follows that would draw the SACK, so ask for it (§3.3.1).
+            if early or not outbox.queues or credit < largest or self._timeouts:
+                flags |= IMMEDIATE
+            header = _pack_header(
+                0,
+                flags,
+                _HEADER + size,
+                tsn & TSN_MASK,
+                stream.id,
+                message.sequence,
+                message.protocol,
+            )
+            wire = header + data[offset : offset + size] + PADDING[size & 3]
+            self._chunks[tsn] = self._flight[tsn] = _Sent(message, wire, self._packet, now)
+            self.in_flight += len(wire)
+            room -= len(wire)
+            parts.append(wire)
+        return room
+
+    def _begin(self, message: Outgoing) -> None:
+        """A message gets its number only now, so one that expires unsent leaves no hole."""
+        message.first_tsn = self.next_tsn
+        if message.ordered:
+            stream = message.stream
+            message.sequence = stream.sequence
+            stream.sequence = (stream.sequence + 1) & 0xFFFF
+
+    def _add_lost(self, parts: list[bytes], room: int, now: float) -> int:
+        while self._lost:
+            tsn = self._lost[0]
+            chunk = self._chunks.get(tsn)
+            if chunk and not (chunk.abandoned or self._gap_acked >> (tsn - self.cumulative) & 1):
+                if self._exhausted(chunk, now):
+                    self._abandon(chunk.message)
+                elif len(chunk.wire) > room:
+                    break
+                elif tsn not in self._flight:
+                    wire = chunk.wire = bytes([0, chunk.wire[1] | IMMEDIATE]) + chunk.wire[2:]
+                    chunk.retransmits += 1
+                    chunk.packet, chunk.time = self._packet, now
+                    self._flight[tsn] = chunk
+                    self.in_flight += len(wire)
+                    room -= len(wire)
+                    parts.append(wire)
+                    if tsn == self.cumulative + 1:
+                        self._restart_timer(now)
+            heappop(self._lost)
+        return room
+
+    def _take_cumulative(self, cumulative: int) -> list[_Sent]:
+        """Forget the chunks up to this one. Returns those that were in flight."""
+        arrived, forget, land = [], self._chunks.pop, self._flight.pop
+        for tsn in range(self.cumulative + 1, cumulative + 1):
+            forget(tsn)
+            if chunk := land(tsn, None):
+                self.in_flight -= len(chunk.wire)
+                arrived.append(chunk)
+        self._gap_acked >>= cumulative - self.cumulative
+        self.cumulative = cumulative
+        return arrived
+
+    def _take_blocks(self, blocks: tuple[tuple[int, int], ...]) -> list[_Sent]:
+        """Each chunk is visited once, however many SACKs repeat its block."""
+        covered, outstanding = 0, len(self._chunks)
+        for first, last in blocks:
+            if 0 < first <= last <= outstanding:
+                covered |= (2 << last) - (1 << first)
+        fresh = covered & ~self._gap_acked
+        self._gap_acked |= fresh
+        arrived = []
+        while fresh:
+            offset = fresh.bit_length() - 1
+            fresh ^= 1 << offset
+            if chunk := self._land(self.cumulative + offset):
+                arrived.append(chunk)
+        return arrived
+
+    def _land(self, tsn: int) -> _Sent | None:
+        if chunk := self._flight.pop(tsn, None):
+            self.in_flight -= len(chunk.wire)
+        return chunk
+
+    def _on_arrival(self, arrived: list[_Sent], flight: int, now: float) -> None:
+        newest = None
+        for chunk in arrived:
+            # A SACK that comes too soon for a retransmission is for the original.
+            if (newest is None or chunk.packet > newest.packet) and (
+                not chunk.retransmits or now - chunk.time >= self._rtt.smoothed / 2
+            ):
+                newest = chunk
+        if newest is None:
+            return
+        self._arrived = max(self._arrived, newest.packet)
+        if not newest.retransmits:
+            self._measure(newest, now)
+        elif newest.packet == self._probe:
+            self.congestion.on_loss(self._probe - 1, self._packet)
+        self.congestion.on_ack(flight - self.in_flight, flight, newest.packet)
+
+    def _measure(self, chunk: _Sent, now: float) -> None:
+        """Once a round trip (§6.3.1 C4). The first data may have waited for the DTLS handshake."""
+        self._latest_rtt = now - chunk.time
+        if chunk.packet > self._timed:
+            self._timed = self._packet
+            if self.acknowledged or not self._rtt.measured:
+                self._rtt.sample(self._latest_rtt)
+
+    def _detect_losses(self, now: float) -> None:
+        self._loss_time = math.inf
+        while self._flight:
+            tsn, chunk = next(iter(self._flight.items()))
+            if chunk.packet >= self._arrived:
+                return
+            if chunk.packet > self._arrived - _REORDERING:
+                overdue = chunk.time + 1.25 * max(self._rtt.smoothed, self._latest_rtt) + 0.001
+                if now < overdue:
+                    self._loss_time = overdue
+                    return
+            # The first retransmission does not wait for the smaller window (§7.2.4 step 3).
+            self._urgent |= self.congestion.on_loss(chunk.packet, self._packet)
+            self._lose(tsn, now)
+
+    def _lose(self, tsn: int, now: float) -> None:
+        chunk = self._land(tsn)
+        if chunk and self._exhausted(chunk, now):
+            self._abandon(chunk.message)
+        elif chunk:
+            heappush(self._lost, tsn)
+
+    def _lose_flight(self, now: float) -> None:
+        self._loss_time = math.inf
+        for tsn in list(self._flight):
+            self._lose(tsn, now)
+
+    def _send_probe(self, now: float) -> None:
+        """Repeat the last packet, whose SACK will show what else is missing."""
+        tail = []
+        for tsn, chunk in reversed(self._flight.items()):
+            if chunk.packet < self._packet:
+                break
+            if not self._exhausted(chunk, now):
+                tail.append(tsn)
+        for tsn in tail:
+            self._lose(tsn, now)
+        self._urgent = bool(self._lost)
+        self._probe = self._packet + 1 if tail and self._peer_window >= self._room else 0
+
+    def _on_t3(self, now: float) -> None:
+        if self._peer_window >= self._room:
+            self.congestion.on_timeout(self._packet)
+        self._lose_flight(now)
+        if self._gap_acked & 2:
+            # The peer had the next TSN and does not count it: it has dropped it again (§6.2.1).
+            self._gap_acked = 0
+            self._lost = sorted(self._chunks)
+
+    def _restart_timer(self, now: float) -> None:
+        timeout = self._rtt.timeout
+        if self._timeouts:
+            timeout = backed_off(max(timeout, _MIN_T3), self._timeouts - 1)
+        self._t3 = now + timeout
+
+    def _exhausted(self, chunk: _Sent, now: float) -> bool:
+        message = chunk.message
+        return self._partial and (chunk.retransmits >= message.retransmits or now > message.expires)
+
+    def _abandon(self, message: Outgoing) -> None:
+        """Give up all of a message (RFC 3758 §3.5 A3)."""
+        begun = message.offset > 0
+        if message.data:
+            if begun:
+                # One TSN stands for the unsent rest, so that the peer drops the part it has.
+                message.last_tsn = message.stream.last_tsn = self.next_tsn
+                self._chunks[self.next_tsn] = _Sent(message, b"", 0, 0.0)
+                self.next_tsn += 1
+            self._outbox.consume(message, len(message.data) - message.offset)
+        if begun:
+            for tsn in range(max(message.first_tsn, self.cumulative + 1), message.last_tsn + 1):
+                self._land(tsn)
+                self._chunks[tsn].abandoned = True
+            self._advance_forward_point(repeat=False)
+
+    def _advance_forward_point(self, *, repeat: bool) -> None:
+        point = start = max(self._forward_point, self.cumulative)
+        while (chunk := self._chunks.get(point + 1)) and chunk.abandoned:
+            point += 1
+        self._forward_point = point
+        self._forward_due |= point > (self.cumulative if repeat else start)
+
+    def _add_forward(self, parts: list[bytes], room: int, now: float) -> None:
+        skipped: dict[int, int] = {}
+        point = self.cumulative
+        while point < self._forward_point:
+            message = self._chunks[point + 1].message
+            if message.ordered:
+                if message.stream.id not in skipped and 12 + 4 * len(skipped) > self._room:
+                    break
+                skipped[message.stream.id] = message.sequence
+            point = message.last_tsn
+        if point > self.cumulative:
+            wire = ForwardTsn(point & TSN_MASK, tuple(skipped.items())).chunk().encode()
+            if len(wire) > room:
+                return
+            parts.insert(0, wire)
+            self._forward_repeat = now + self._rtt.smoothed
+        self._forward_due = False
