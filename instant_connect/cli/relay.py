@@ -1,0 +1,121 @@
+"""`warp relay`: one UDP port in front of many transceivers."""
+
+import functools
+import ipaddress
+import logging
+import socket
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from instant_connect.relay import metrics
+from instant_connect.relay.config import Watched, parse_address, parse_fleet, parse_route_keys
+from instant_connect.relay.flows import MAX_FLOWS
+from instant_connect.relay.supervisor import Job, supervise
+from instant_connect.relay.worker import Settings, Worker, family_of, public_sockets, udp_socket
+from instant_connect.route import CLUSTERS
+from warp.cli import command_app
+from warp.cli.output import fail, print_json
+from warp.wire import Address, format_address
+
+MAX_WORKERS = 256
+
+app = command_app()
+
+
+def listening_address(option: str, text: str) -> Address:
+    try:
+        address = parse_address(text)
+        ipaddress.ip_address(address[0])
+    except ValueError as error:
+        fail(f"{option}: {error}")
+    return address
+
+
+def start_logging() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+
+
+@app.command()
+def relay(
+    config: Annotated[Path, typer.Option(metavar="FILE", help="The fleet file.")],
+    route_keys: Annotated[
+        Path, typer.Option(metavar="FILE", help="What `warp keys route-key` prints.")
+    ],
+    listen: Annotated[
+        str, typer.Option(metavar="IP:PORT", help="The UDP address for clients and other relays.")
+    ] = "127.0.0.1:3478",
+    cluster: Annotated[
+        int | None,
+        typer.Option(min=0, max=CLUSTERS[-1], help="Be this cluster's relay, not one at the edge."),
+    ] = None,
+    workers: Annotated[int, typer.Option(min=1, max=MAX_WORKERS, help="One for each core.")] = 1,
+    max_flows: Annotated[int, typer.Option(min=1, help="For each worker.")] = MAX_FLOWS,
+    tunnel_host: Annotated[
+        str | None,
+        typer.Option(metavar="IP", help="Send to transceivers from here.  [default: as --listen]"),
+    ] = None,
+    redis: Annotated[
+        str | None,
+        typer.Option(metavar="URL", envvar="WARP_REDIS_URL", help="Keep flows across restarts."),
+    ] = None,
+    internal: Annotated[
+        str | None, typer.Option(metavar="IP:PORT", help="Serve /metrics and /healthz here.")
+    ] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Print the routes as JSON, and do not start.")
+    ] = False,
+) -> None:
+    """Route each call's packets to its transceiver, by the hint in the server's ufrag."""
+    address = listening_address("--listen", listen)
+    inner = format_address((tunnel_host or address[0], 0))
+    inner_address = listening_address("--tunnel-host", inner)
+    http_address = listening_address("--internal", internal) if internal else None
+    try:
+        files = Watched(config, parse_fleet), Watched(route_keys, parse_route_keys)
+    except ValueError as error:
+        fail(str(error))
+    if not (targets := files[0].value.targets(cluster)):
+        fail(f"{config}: [clusters] and [transceivers] give this relay nowhere to send")
+    if redis:
+        _check_redis(redis)
+    if check:
+        print_json({"routes": {str(name): format_address(to) for name, to in targets.items()}})
+        return
+    start_logging()
+    settings = Settings(*files, cluster, max_flows, redis)
+    supervise(_jobs(settings, workers, address, inner_address, http_address))
+
+
+def _check_redis(url: str) -> None:
+    try:
+        from instant_connect.relay.store import open_redis
+
+        open_redis(url)
+    except ImportError:
+        fail("--redis needs the redis extra: pip install 'warp-webrtc[redis]'")
+    except (ValueError, TypeError):
+        fail("--redis: give a URL such as redis://HOST:6379/0")  # Not quoted: it has the password.
+
+
+def _jobs(
+    settings: Settings, workers: int, public: Address, inner: Address, http: Address | None
+) -> dict[str, Job]:
+    tallies = [metrics.Tally() for _ in range(workers)]
+    jobs: dict[str, Job] = {}
+    binding = public
+    try:
+        sockets = public_sockets(public, workers)
+        binding = inner
+        for number, (udp, tally) in enumerate(zip(sockets, tallies, strict=True)):
+            jobs[f"worker {number}"] = Worker(settings, udp, udp_socket(inner), tally).run
+        if http:
+            binding = http
+            listener = socket.create_server(http, family=family_of(http[0]))
+            jobs["metrics"] = functools.partial(metrics.serve, listener, tallies)
+            logging.info("metrics on http://%s/metrics", format_address(listener.getsockname()[:2]))
+    except OSError as error:
+        fail(f"cannot listen on {format_address(binding)}: {error.strerror}")
+    logging.info("relay on udp %s", format_address(sockets[0].getsockname()[:2]))
+    return jobs

@@ -1,0 +1,99 @@
+"""Flows in Redis, so that a relay which starts afresh need not wait for each client's next check.
+
+Forwarding never waits for it: requests go into bounded queues that one task works off in batches.
+While Redis is away they are dropped, and the relay works as it does without one.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from redis import RedisError
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from instant_connect.relay.flows import MAX_FLOWS_PER_CLIENT, SocketAddress
+from instant_connect.relay.forwarder import SAVE_INTERVAL
+from instant_connect.relay.tunnel import HEADER_SIZE
+from warp.text import printable
+from warp.wire import format_address
+
+MAX_QUEUED = 1024
+"""Saves, and look-ups, in one batch."""
+BATCH_INTERVAL = 0.02
+"""The least time between batches, which caps what a flood of stray packets asks of Redis."""
+RETRY_INTERVAL = 1.0
+
+_PREFIX = "warp:flow:1:"
+_LIFETIME = int(2 * SAVE_INTERVAL)
+
+Restore = Callable[[SocketAddress, Iterable[bytes], bytes], None]
+log = logging.getLogger(__name__)
+
+
+def open_redis(url: str) -> Redis:
+    """Raises `ValueError` for a bad URL. It connects when it is first used."""
+    redis: Redis = Redis.from_url(
+        url, socket_timeout=1, socket_connect_timeout=1, retry=Retry(NoBackoff(), 1)
+    )
+    return redis
+
+
+class RedisStore:
+    """Each client's address is a key, whose value is the sealed headers of its flows."""
+
+    def __init__(self, url: str, restore: Restore, on_error: Callable[[], None]) -> None:
+        self._on_error = on_error
+        self._redis = open_redis(url)
+        self._restore = restore
+        self._saves: dict[SocketAddress, list[bytes]] = {}
+        self._look_ups: dict[SocketAddress, bytes] = {}
+        self._work = asyncio.Event()
+
+    def save(self, client: SocketAddress, headers: list[bytes]) -> None:
+        if len(self._saves) < MAX_QUEUED:
+            self._saves[client] = headers
+            self._work.set()
+
+    def look_up(self, client: SocketAddress, datagram: bytes) -> None:
+        """`datagram` is handed back with the answer, so that it is late and not lost."""
+        if len(self._look_ups) < MAX_QUEUED:
+            self._look_ups[client] = datagram
+            self._work.set()
+
+    async def run(self) -> None:
+        healthy = True
+        async with self._redis:
+            while await self._work.wait():
+                self._work.clear()
+                try:
+                    await self._exchange()
+                    healthy = True
+                except (RedisError, OSError) as error:
+                    if healthy:
+                        log.warning("going on without Redis: %s", printable(str(error)))
+                    self._on_error()
+                    healthy = False
+                await asyncio.sleep(BATCH_INTERVAL if healthy else RETRY_INTERVAL)
+
+    async def _exchange(self) -> None:
+        saves, self._saves = self._saves, {}
+        look_ups, self._look_ups = self._look_ups, {}
+        batch = self._redis.pipeline(transaction=False)
+        for address, headers in saves.items():
+            batch.set(_key(address), b"".join(headers), ex=_LIFETIME)
+        if look_ups:
+            batch.mget([_key(address) for address in look_ups])
+        replies = await batch.execute()
+        values = replies[-1] if look_ups else ()
+        for (address, datagram), value in zip(look_ups.items(), values, strict=True):
+            if isinstance(value, bytes):
+                starts = range(0, len(value), HEADER_SIZE)[:MAX_FLOWS_PER_CLIENT]
+                with suppress(OSError):  # From the relay's own socket, not from Redis.
+                    self._restore(address, [value[i : i + HEADER_SIZE] for i in starts], datagram)
+
+
+def _key(address: SocketAddress) -> str:
+    return _PREFIX + format_address(address[:2])

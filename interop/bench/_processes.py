@@ -1,0 +1,98 @@
+"""Servers in processes of their own, for the fleet's benchmarks and tests. It needs Linux."""
+
+import os
+import re
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+WARP = (sys.executable, "-m", "warp.cli")
+LOOPBACK = "127.0.0.1"
+
+
+class Process:
+    """A program and its children. As a context manager it kills them on exit."""
+
+    def __init__(self, command: Sequence[object], popen: Callable[..., Any] = subprocess.Popen):
+        self._log = tempfile.TemporaryFile("ab+")  # noqa: SIM115
+        self.popen = popen(
+            [str(word) for word in command],
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+            start_new_session=True,
+        )
+
+    @property
+    def output(self) -> str:
+        return os.pread(self._log.fileno(), 1 << 24, 0).decode(errors="replace")
+
+    @property
+    def children(self) -> list[int]:
+        pid = self.popen.pid
+        return [
+            int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        ]
+
+    def expect(self, pattern: str, timeout: float = 60) -> re.Match[str]:
+        """Wait until the program has printed something."""
+        deadline = time.monotonic() + timeout
+        while not (match := re.search(pattern, self.output)):
+            if self.popen.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"{self.popen.args} never printed {pattern!r}:\n{self.output}")
+            time.sleep(0.01)
+        return match
+
+    def cpu_seconds(self) -> float:
+        """Time on a core, the kernel's work for it included."""
+        threads = (stat for pid in self._family() for stat in pid.glob("task/*/schedstat"))
+        return sum(int(stat.read_text().split()[0]) for stat in threads) / 1e9
+
+    def resident_bytes(self) -> int:
+        pages = sum(int((pid / "statm").read_text().split()[1]) for pid in self._family())
+        return pages * os.sysconf("SC_PAGE_SIZE")
+
+    def pin(self, core: int) -> None:
+        for pid in self._family():
+            os.sched_setaffinity(int(pid.name), {core})
+
+    def kill(self) -> None:
+        if self.popen.poll() is None:
+            children = [os.pidfd_open(child) for child in self.children]
+            with suppress(ProcessLookupError):
+                os.killpg(self.popen.pid, signal.SIGKILL)
+            self.popen.wait()
+            for child in children:  # Their ports are free only once they are gone too.
+                select.select([child], [], [], 10)
+                os.close(child)
+
+    def _family(self) -> list[Path]:
+        return [Path(f"/proc/{pid}") for pid in (self.popen.pid, *self.children)]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        self._log.close()
+
+
+def free_port() -> int:
+    """A loopback port that is free for both TCP and UDP, for a program that must be told one."""
+    for _ in range(100):
+        with (
+            socket.create_server((LOOPBACK, 0)) as tcp,
+            socket.socket(type=socket.SOCK_DGRAM) as udp,
+        ):
+            with suppress(OSError):
+                udp.bind(tcp.getsockname())
+                return int(udp.getsockname()[1])
+    raise RuntimeError("no port is free for both TCP and UDP")
