@@ -1,0 +1,231 @@
+"""Reads pcap and pcapng (draft-ietf-opsawg-pcap, -pcapng), numbering frames as Wireshark does."""
+
+import gzip
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from warp import pcapng
+from warp.trace.capture.source import Read
+
+MAX_RECORD_SIZE = 16 << 20
+MAX_INTERFACES = 1 << 16
+MAX_KEYLOG_SIZE = 16 << 20
+
+Packet = tuple[int, float, int, bytes, int]
+"""Frame number, time, link type, the captured bytes, and the length on the wire."""
+
+_PCAP_MAGICS = {  # Ticks in a second, and what the format adds to each record's header.
+    0xA1B2C3D4: (10**6, 0),
+    0xA1B23C4D: (10**9, 0),
+    0xA1B2CD34: (10**6, 8),
+}
+_SECTION = pcapng.SECTION_HEADER.to_bytes(4)
+_BYTE_ORDERS = {struct.pack(order + "I", pcapng.BYTE_ORDER_MAGIC): order for order in "<>"}
+_OBSOLETE_PACKET = 2
+_SIMPLE_PACKET = 3
+_OTHER_FRAMES = {9, 0x204, 0x216, 0x221, 0xBAD, 0x40000BAD}
+"""Journal entries, system calls and custom blocks. Wireshark gives each a frame number."""
+_OPTION_OFFSET = 14
+_UNPACK_FIRST = {
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\x04\x22\x4d\x18": "LZ4",
+    b"\xfd7zX": "xz",
+    b"BZh": "bzip2",
+    b"PK\x03\x04": "zip",
+    b"\x1f\x8b": "gzip twice",
+}
+_READ_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
+
+
+class CaptureError(ValueError):
+    """The input is not a capture."""
+
+
+class _Damage(Exception):
+    """Nothing after this point can be read."""
+
+
+class _Interface(NamedTuple):
+    link_type: int
+    snaplen: int
+    resolution: int
+    """Ticks in a second."""
+    offset: int
+    """Seconds to add."""
+
+
+class Container:
+    """The packets of one capture, which can be iterated once."""
+
+    def __init__(self, read: Read) -> None:
+        self._read = read
+        self.count = 0
+        self.damage: str | None = None
+        self.keylogs: list[str] = []
+        self.secrets_size = 0
+        try:
+            self._packets = self._open()
+        except _Damage as damage:
+            raise CaptureError(f"its header is unreadable: {damage}") from None
+        except _READ_ERRORS as error:
+            raise CaptureError(f"its gzip data is damaged: {error}") from None
+
+    def __iter__(self) -> Iterator[Packet]:
+        try:
+            yield from self._packets
+        except _Damage as damage:
+            self._stop(str(damage))
+        except EOFError:
+            self._stop("the gzip data is cut off")
+        except _READ_ERRORS as error:
+            self._stop(f"the gzip data is damaged ({error})")
+
+    def _stop(self, reason: str) -> None:
+        where = f"after frame {self.count}" if self.count else "before the first frame"
+        self.damage = f"{reason} {where}"
+
+    def _open(self) -> Iterator[Packet]:
+        magic = self._read(4)
+        if magic == _SECTION:
+            return self._pcapng(self._section(self._take(4)))
+        for order in "<>":
+            for number, layout in _PCAP_MAGICS.items():
+                if magic == struct.pack(order + "I", number):
+                    (link_type,) = struct.unpack(order + "16xI", self._take(20))
+                    return self._pcap(order, link_type & 0xFFFF, *layout)
+        raise CaptureError(_what_it_is(magic))
+
+    def _take(self, size: int) -> bytes:
+        if size > MAX_RECORD_SIZE:
+            raise _Damage(f"a record claims {size} bytes (the limit is {MAX_RECORD_SIZE})")
+        data = self._read(size)
+        if len(data) < size:
+            raise _Damage("the file is cut off")
+        return data
+
+    def _pcap(self, order: str, link_type: int, resolution: int, extra: int) -> Iterator[Packet]:
+        read, take = self._read, self._take
+        layout = struct.Struct(f"{order}4I{extra}x")
+        size, unpack = layout.size, layout.unpack
+        while header := read(size):
+            if len(header) < size:
+                raise _Damage("the file is cut off")
+            seconds, ticks, captured, length = unpack(header)
+            data = take(captured)
+            self.count += 1
+            yield self.count, seconds + ticks / resolution, link_type, data, length
+
+    def _section(self, length: bytes) -> str:
+        """Read the rest of a section header, and return the section's byte order."""
+        order = _BYTE_ORDERS.get(self._take(4))
+        if order is None:
+            raise _Damage("a pcapng section has no byte-order mark")
+        body = self._body(struct.unpack(order + "I", length)[0], length, consumed=12, least=28)
+        (major,) = struct.unpack_from(order + "H", body)
+        if major != 1:
+            raise _Damage(f"a section is of the unknown pcapng version {major}")
+        return order
+
+    def _body(self, size: int, length: bytes, consumed: int = 8, least: int = 12) -> bytes:
+        """The rest of a block of `size` bytes, which must end by repeating its `length` field."""
+        if size < least or size % 4:
+            raise _Damage(f"a block has the impossible length {size}")
+        body = self._take(size - consumed)
+        if not body.endswith(length):
+            raise _Damage("the two lengths of a block differ")
+        return body
+
+    def _pcapng(self, order: str) -> Iterator[Packet]:
+        interfaces: list[_Interface] = []
+        time = 0.0
+        while header := self._read(8):
+            if len(header) < 8:
+                raise _Damage("the file is cut off")
+            kind, size = struct.unpack(order + "II", header)
+            if kind == pcapng.SECTION_HEADER:
+                order, interfaces = self._section(header[4:]), []
+                continue
+            body = self._body(size, header[4:])
+            try:
+                if kind in (pcapng.ENHANCED_PACKET, _OBSOLETE_PACKET, _SIMPLE_PACKET):
+                    packet = _packet(kind, body, order, interfaces, self.count + 1, time)
+                else:
+                    self._other_block(kind, body, order, interfaces)
+                    continue
+            except struct.error:
+                raise _Damage("a block is too short for its type") from None
+            self.count += 1
+            time = packet[1]
+            yield packet
+
+    def _other_block(
+        self, kind: int, body: bytes, order: str, interfaces: list[_Interface]
+    ) -> None:
+        if kind == pcapng.INTERFACE:
+            if len(interfaces) == MAX_INTERFACES:
+                raise _Damage(f"a section has more than {MAX_INTERFACES} interfaces")
+            interfaces.append(_interface(body[:-4], order))
+        elif kind == pcapng.SECRETS:
+            secrets_type, size = struct.unpack_from(order + "II", body)
+            if secrets_type != pcapng.TLS_KEY_LOG:
+                return
+            secrets = body[8:-4][:size]
+            self.secrets_size += len(body)
+            if self.secrets_size <= MAX_KEYLOG_SIZE:
+                self.keylogs.append(secrets.decode(errors="replace").rstrip("\0\r\n") + "\n")
+        elif kind in _OTHER_FRAMES:
+            self.count += 1
+
+
+def _packet(
+    kind: int, body: bytes, order: str, interfaces: list[_Interface], number: int, previous: float
+) -> Packet:
+    """A simple packet has no time of its own, and is given the `previous` one."""
+    if kind == _SIMPLE_PACKET:
+        (length,) = struct.unpack_from(order + "I", body)
+        if not interfaces:
+            raise _Damage("a packet comes before any interface")
+        link_type, snaplen, _, _ = interfaces[0]
+        return number, previous, link_type, body[4:-4][: min(length, snaplen or length)], length
+    layout = "5I" if kind == pcapng.ENHANCED_PACKET else "H2x4I"
+    index, high, low, captured, length = struct.unpack_from(order + layout, body)
+    if index >= len(interfaces):
+        raise _Damage(f"a packet names the undefined interface {index}")
+    if captured > len(body) - 24:
+        raise _Damage("a packet is longer than its block")
+    link_type, _, resolution, offset = interfaces[index]
+    time = (high << 32 | low) / resolution + offset
+    return number, time, link_type, body[20 : 20 + captured], length
+
+
+def _interface(body: bytes, order: str) -> _Interface:
+    link_type, snaplen = struct.unpack_from(order + "H2xI", body)
+    resolution, offset = 10**6, 0
+    position = 8
+    while position + 4 <= len(body):
+        code, size = struct.unpack_from(order + "HH", body, position)
+        value = body[position + 4 : position + 4 + size]
+        position += 4 + size + -size % 4
+        if code == 0:
+            break
+        if code == pcapng.OPTION_RESOLUTION and len(value) == 1:
+            resolution = (2 if value[0] & 0x80 else 10) ** (value[0] & 0x7F)
+        elif code == _OPTION_OFFSET and len(value) == 8:
+            (offset,) = struct.unpack(order + "q", value)
+    return _Interface(link_type, snaplen, resolution, offset)
+
+
+def _what_it_is(head: bytes) -> str:
+    """Why a file that begins with `head` cannot be read."""
+    if not head:
+        return "it is empty"
+    for magic, name in _UNPACK_FIRST.items():
+        if head.startswith(magic):
+            return f"it is packed with {name}; unpack it first"
+    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return "it is UTF-16 text, as PowerShell's > makes; write the capture with -w FILE"
+    if all(32 <= byte < 127 or byte in b"\t\r\n" for byte in head):
+        return "it looks like text, not pcap or pcapng; have tcpdump write packets, with -w"
+    return f"it begins with {head.hex(' ')}, which is neither pcap nor pcapng"
