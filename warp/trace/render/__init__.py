@@ -1,0 +1,22 @@
+"""Shows an `Analysis` to people: in a terminal, or as one HTML page."""
+
+from warp.trace.render.comparison import Side
+from warp.trace.render.page import comparison_html, html
+from warp.trace.render.terminal import (
+    print_comparison,
+    print_findings,
+    print_ladder,
+    print_report,
+    print_session,
+)
+
+__all__ = [
+    "Side",
+    "comparison_html",
+    "html",
+    "print_comparison",
+    "print_findings",
+    "print_ladder",
+    "print_report",
+    "print_session",
+]

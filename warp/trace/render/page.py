@@ -1,0 +1,256 @@
+"""The report as one HTML file. It has no script, and may load nothing."""
+
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from xml.etree.ElementTree import Element, tostring
+
+from warp.trace.model import Analysis, Finding, Peer, Phase, Session
+from warp.trace.render import comparison, diagram, words
+from warp.trace.render.comparison import Side
+from warp.trace.render.markup import Child, tag
+from warp.wire import format_address
+
+MAX_LISTED = 1000
+MAX_DETAILED = 50
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+
+
+def html(analysis: Analysis, name: str = "capture", calls: Sequence[int] = ()) -> str:
+    """The page for a capture called `name`. `calls` picks calls by number, from 1."""
+    total = len(analysis.sessions)
+    shown = calls or words.worth_showing(analysis, MAX_DETAILED)
+    return _document(
+        name,
+        words.summary(analysis),
+        None if total else tag("h1", words.NO_CALLS),
+        _findings("About the capture", analysis.findings),
+        _index(analysis, shown) if total > 1 else None,
+        *(_call(analysis.sessions[number - 1], number, total) for number in shown),
+    )
+
+
+def comparison_html(first: Side, second: Side, notes: Sequence[Finding] = ()) -> str:
+    """The page for two calls side by side. `notes` are the findings about their captures."""
+    sides, sessions = (first, second), (first.session, second.session)
+    scale = diagram.scale_for(sessions)
+    end = max(map(words.budget_end, sessions))
+    ladders = (
+        tag("div", tag("h3", name), diagram.Diagram(session, scale, 130).element())
+        for name, session in sides
+    )
+    return _document(
+        f"{first.name} and {second.name}",
+        "two calls compared",
+        tag("h1", comparison.headline(first, second)),
+        _findings("About the captures", notes),
+        tag("div.pair", _differences(first, second), tag("div", *map(_side, sides))),
+        tag("h2", "On one time scale"),
+        diagram.legend(sessions),
+        tag("div.pair.scroll", *ladders),
+        tag("div.pair", *(tag("div", _budget(session, end)) for session in sessions)),
+        tag("div.pair", *(tag("div", _findings("Findings", s.findings)) for s in sessions)),
+        wide=True,
+    )
+
+
+def _document(title: str, note: str, *content: Child, wide: bool = False) -> str:
+    style = Element("style")
+    style.text = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", f"{title} · warp trace"),
+        style,
+    )
+    header = tag("header", tag("b", "warp trace"), tag("code", title), tag("span", note))
+    body = tag("body.wide" if wide else "body", header, tag("main", *content))
+    return f"<!doctype html>\n{tostring(tag('html', head, body, lang='en'), 'unicode', 'html')}\n"
+
+
+def _table(titles: Sequence[str], rows: Sequence[Element], kind: str = "") -> Element:
+    head = tag("thead", tag("tr", *(tag("th", title) for title in titles)))
+    return tag(f"table.{kind}", head, tag("tbody", *rows))
+
+
+def _cells(*cells: Child, kind: str = "") -> Element:
+    return tag(f"tr.{kind}", *(tag("td", cell) for cell in cells))
+
+
+def _badge(session: Session) -> Element:
+    mark = words.OUTCOME_MARKS[session.outcome]
+    return tag(f"span.badge.{session.outcome}", f"{mark} {session.outcome}")
+
+
+def _index(analysis: Analysis, shown: Sequence[int]) -> Element:
+    listed = words.worth_showing(analysis, MAX_LISTED)
+    rows = []
+    for number in listed:
+        session = analysis.sessions[number - 1]
+        name = f"Call {number}"
+        rows.append(
+            _cells(
+                tag("a", name, href=f"#call-{number}") if number in shown else name,
+                _badge(session),
+                " ↔ ".join(map(words.address, session.peers)),
+                session.verdict,
+            )
+        )
+    total = len(analysis.sessions)
+    note = f"{len(shown):,} of {total:,} calls are shown in full; --call N shows any."
+    return tag(
+        "nav",
+        _table(("", "Outcome", "Between", "Verdict"), rows, "index"),
+        tag("p.note", note) if len(shown) < total else None,
+    )
+
+
+def _call(session: Session, number: int, total: int) -> Element:
+    ladder = diagram.Diagram(session, diagram.scale_for([session]), 340).element()
+    omitted = f"{words.plural(session.steps_omitted, 'more step')} not shown."
+    position = f"Call {number} of {total} · " if total > 1 else ""
+    frames = f"{position}frames {session.first_frame}–{session.last_frame}"
+    return tag(
+        "section",
+        tag("p.note", _badge(session), frames),
+        tag("h1", session.verdict),
+        tag("dl.tiles", *_tiles(session)),
+        tag("p.note", " · ".join(words.particulars(session))),
+        tag("h2", "Ladder"),
+        diagram.legend([session]),
+        tag("div.scroll", ladder),
+        tag("p.note", omitted) if session.steps_omitted else None,
+        _budget(session, words.budget_end(session)),
+        _findings("Findings", session.findings),
+        _peers(session.peers),
+        _pairs(session),
+        id=f"call-{number}",
+    )
+
+
+def _tiles(session: Session) -> Iterator[Element]:
+    facts = list(words.features(session))
+    if session.outcome == "connected":
+        if session.round_trips is not None and words.usable_rtt(session):
+            facts.insert(0, ("round trips", f"{session.round_trips:.1f}"))
+        facts.insert(0, ("set-up", words.duration(session.setup)))
+    for name, value in facts:
+        kind = value if value in ("yes", words.UNKNOWN) else ""
+        yield tag("div", tag("dt", name), tag(f"dd.{kind}", value))
+
+
+def _budget(session: Session, end: float) -> Element | None:
+    phases = [
+        _cells(
+            phase.label,
+            words.duration(phase.duration),
+            tag(f"span.cause.{phase.cause}", words.CAUSES[phase.cause]),
+            _bar(phase, end),
+        )
+        for phase in session.budget
+    ]
+    savings = [
+        _cells(
+            saving.label,
+            "" if saving.time is None else f"-{words.duration(saving.time)}",
+            words.plural(saving.round_trips, "round trip"),
+            saving.evidence,
+        )
+        for saving in session.savings
+    ]
+    title = tag("h2", "Where the time went", tag("small", words.budget_total(session)))
+    parts = [title, tag("table.budget", *phases)] if phases else []
+    if savings:
+        parts += tag("h2", "What would be faster"), tag("table.budget.savings", *savings)
+    return tag("div", *parts) if parts else None
+
+
+def _bar(phase: Phase, end: float) -> Element:
+    left, width = (100 * time / end if end > 0 else 0 for time in (phase.start, phase.duration))
+    return tag(f"div.bar.{phase.cause}", style=f"margin-left:{left:.2f}%;width:{width:.2f}%")
+
+
+def _findings(title: str, findings: Sequence[Finding]) -> Element | None:
+    cards = [
+        tag(
+            f"article.{finding.severity}",
+            tag(
+                "p.note",
+                tag("span.badge", finding.severity),
+                tag("code", finding.code),
+                words.finding_notes(finding),
+            ),
+            tag("p", finding.message),
+            tag("p.advice", finding.advice) if finding.advice else None,
+        )
+        for finding in findings
+    ]
+    return tag("div", tag("h2", title), *cards) if cards else None
+
+
+def _peer_facts(peer: Peer) -> dict[str, str | None]:
+    checked = {True: "verified", False: "does not match the SDP", None: None}
+    times = {
+        "Delay from the capture point and back": peer.delay,
+        "First application record": peer.first_data,
+        "First message": peer.first_message,
+        "First media": peer.first_media,
+    }
+    return {
+        "Addresses": ", ".join(map(format_address, peer.addresses)),
+        "Roles": words.roles(peer),
+        "ufrag": peer.ufrag,
+        "STUN integrity": checked[peer.integrity_verified],
+        "Certificate": peer.fingerprint,
+        "Fingerprint": checked[peer.fingerprint_verified],
+        **{name: None if time is None else words.duration(time) for name, time in times.items()},
+        "Sent": f"{words.plural(peer.packets, 'datagram')}, {words.plural(peer.bytes, 'byte')}",
+    }
+
+
+def _peers(peers: tuple[Peer, Peer]) -> Element:
+    a, b = map(_peer_facts, peers)
+    rows = [_cells(name, a[name] or "–", b[name] or "–") for name in a if a[name] or b[name]]
+    return tag("div", tag("h2", "Peers"), _table(("", *(p.name for p in peers)), rows, "peers"))
+
+
+def _pairs(session: Session) -> Element | None:
+    rows = [
+        _cells(
+            *map(format_address, pair.addresses),
+            pair.transport,
+            str(pair.checks),
+            str(pair.responses),
+            words.duration(pair.rtt),
+            "carried the call" if pair.selected else "nominated" if pair.nominated else "",
+        )
+        for pair in session.pairs
+    ]
+    titles = *(peer.name for peer in session.peers), "Transport", "Checks", "Responses", "RTT", ""
+    return tag("div", tag("h2", "Candidate pairs"), _table(titles, rows)) if rows else None
+
+
+def _differences(first: Side, second: Side) -> Element:
+    rows = [
+        _cells(
+            label,
+            a,
+            b,
+            tag("span.error" if change.startswith("+") else "span.connected", change),
+            kind="same" if a == b else "",
+        )
+        for label, a, b, change in comparison.rows(first.session, second.session)
+    ]
+    return _table(("", first.name, second.name, "Change"), rows, "differences")
+
+
+def _side(side: Side) -> Element:
+    name, session = side
+    return tag(
+        f"article.{session.outcome}",
+        tag("p.note", _badge(session), tag("code", name)),
+        tag("p", session.verdict),
+        tag("p.note", " · ".join(words.particulars(session))),
+    )

@@ -1,0 +1,181 @@
+"""The report in a terminal: verdict, ladder, time budget and findings."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from warp.trace.model import Analysis, Finding, Phase, Session
+from warp.trace.render import comparison, words
+from warp.trace.render.comparison import Side
+from warp.trace.render.ladder import Ladder, step_style
+from warp.trace.render.screen import STYLES, Part, Screen, text
+
+MAX_LISTED = 50
+MAX_DETAILED = 5
+
+
+def print_report(analysis: Analysis, console: Console, calls: Sequence[int] = ()) -> None:
+    """Everything about a capture. `calls` picks calls by number, from 1."""
+    screen = Screen(console)
+    total = len(analysis.sessions)
+    shown = calls or words.worth_showing(analysis, MAX_DETAILED)
+    if not total:
+        screen.paragraph("", (words.NO_CALLS, "bold"))
+    elif total > 1 and not calls:
+        _index(analysis, screen)
+    for position, number in enumerate(shown):
+        if total > 1:
+            if position or not calls:
+                screen.line()
+            title = f"── Call {number} of {total} "
+            screen.line((title, "bold"), ("─" * (screen.width - len(title)), "dim"))
+        print_session(analysis.sessions[number - 1], console)
+    _findings("About the capture", analysis.findings, screen)
+    screen.line()
+    screen.paragraph("", (f"{words.summary(analysis)}.", "dim"))
+    if not calls and len(shown) < total:
+        hint = f"The {len(shown)} worst are shown in full; --call N shows any, --json all."
+        screen.paragraph("", (hint, "dim"))
+
+
+def print_session(session: Session, console: Console, origin: float | None = None) -> None:
+    """Everything about one call. `origin` is as for `print_ladder`."""
+    screen = Screen(console)
+    screen.paragraph(_mark(session), (session.verdict, "bold"))
+    screen.items("  ", [_feature(name, value) for name, value in words.features(session)])
+    screen.items("  ", [(part, "dim") for part in words.particulars(session)])
+    screen.line()
+    Ladder(session, screen, origin).print()
+    _budget("Where the time went", session, words.budget_end(session), screen)
+    _savings(session, screen)
+    _findings("Findings", session.findings, screen)
+
+
+def print_ladder(session: Session, console: Console, origin: float | None = None) -> None:
+    """The ladder alone. Times count from `origin` on the capture's clock, or the first frame."""
+    Ladder(session, Screen(console), origin).print()
+
+
+def print_comparison(first: Side, second: Side, console: Console) -> None:
+    """Two calls side by side, on one time axis."""
+    screen = Screen(console)
+    screen.paragraph("", (comparison.headline(first, second), "bold"))
+    screen.line()
+    width = (screen.width - 36) // 2
+    names = ((first.name, "bold"), width), ((second.name, "bold"), width)
+    screen.row(("", 18), *names, (("change", "bold"), -10))
+    for label, a, b, change in comparison.rows(first.session, second.session):
+        style = "dim" if a == b else ""
+        cells = ((label, style), 18), ((a, style), width), ((b, style), width)
+        screen.row(*cells, ((change, "red" if change.startswith("+") else "green"), -10))
+    _timelines(first, second, screen)
+    scale = max(words.budget_end(first.session), words.budget_end(second.session))
+    for name, session in first, second:
+        _budget(f"Where the time went in {name}", session, scale, screen)
+    for name, session in first, second:
+        _findings(f"Findings in {name}", session.findings, screen)
+
+
+def print_findings(title: str, findings: Sequence[Finding], console: Console) -> None:
+    _findings(title, findings, Screen(console))
+
+
+def _mark(session: Session) -> Part:
+    return f"{words.OUTCOME_MARKS[session.outcome]} ", f"bold {STYLES[session.outcome]}"
+
+
+def _feature(name: str, value: str) -> Text:
+    return text(f"{name} ", (value, {"yes": "green", words.UNKNOWN: "dim"}.get(value, "bold")))
+
+
+def _index(analysis: Analysis, screen: Screen) -> None:
+    widths = [-max(4, len(str(len(analysis.sessions)))), 12, -8, -8]
+    widths.append(screen.width - sum(abs(width) + 2 for width in widths))
+    titles = [(title, "bold") for title in ("call", "outcome", "set-up", "RTT", "between")]
+    screen.row(*zip(titles, widths, strict=True), indent="")
+    listed = words.worth_showing(analysis, MAX_LISTED)
+    for number in listed:
+        session = analysis.sessions[number - 1]
+        cells: list[Part] = [
+            str(number),
+            text(_mark(session), session.outcome),
+            words.duration(session.setup) if session.outcome == "connected" else "–",
+            words.duration(session.rtt),
+            " ↔ ".join(map(words.address, session.peers)),
+        ]
+        screen.row(*zip(cells, widths, strict=True), indent="")
+    if more := len(analysis.sessions) - len(listed):
+        screen.line((f"… and {more:,} more", "dim"))
+
+
+def _budget(title: str, session: Session, scale: float, screen: Screen) -> None:
+    if not session.budget:
+        return
+    screen.heading(title, words.budget_total(session))
+    bar_width = screen.width // 5
+    for phase in session.budget:
+        screen.row(
+            (phase.label, screen.width - bar_width - 26),
+            (words.duration(phase.duration), -8),
+            ((words.CAUSES[phase.cause], STYLES[phase.cause]), 10),
+            (_bar(phase, scale, bar_width), bar_width),
+        )
+
+
+def _bar(phase: Phase, scale: float, width: int) -> Part:
+    """A row of a waterfall that is `scale` seconds wide."""
+    start, end = (
+        min(max(round(time / scale * width), 0), width) if scale > 0 else 0
+        for time in (phase.start, phase.start + phase.duration)
+    )
+    return " " * min(start, width - 1) + ("█" * (end - start) or "▏"), STYLES[phase.cause]
+
+
+def _savings(session: Session, screen: Screen) -> None:
+    if session.savings:
+        screen.heading("What would be faster")
+    for saving in session.savings:
+        screen.row(
+            (saving.label, screen.width - 40),
+            (("" if saving.time is None else f"-{words.duration(saving.time)}", "green"), -9),
+            (words.plural(saving.round_trips, "round trip"), -15),
+            ((saving.evidence, "dim"), 8),
+        )
+
+
+def _findings(title: str, findings: Sequence[Finding], screen: Screen) -> None:
+    if findings:
+        screen.heading(title)
+    for finding in findings:
+        style = STYLES[finding.severity]
+        screen.paragraph(
+            (f"  {finding.severity:8} ", f"bold {style}"),
+            (finding.code, style),
+            (f"  {words.finding_notes(finding)}", "dim"),
+        )
+        screen.paragraph(" " * 11, finding.message)
+        if finding.advice:
+            screen.paragraph(text(" " * 11, ("→ ", style)), finding.advice)
+
+
+def _timelines(first: Side, second: Side, screen: Screen) -> None:
+    """Both calls' steps, merged by time. An arrow to the right leaves the first peer."""
+    width = (screen.width - 14) // 2
+    screen.line()
+    screen.row(("ms", -8), ((first.name, "bold"), width), ((second.name, "bold"), width))
+    rows = [
+        (row, column)
+        for column, side in enumerate((first, second))
+        for row in words.timeline(side.session)
+    ]
+    for row, column in sorted(rows, key=lambda entry: entry[0].time):
+        if isinstance(row, words.Milestone):
+            mark, label = text(("✓ ", "green")), text((row.label, "bold green"))
+        else:
+            mark = text(("→←"[row.sender] + " ", step_style(row)))
+            label = text(row.label, (words.step_notes(row), "dim"))
+        time = f"{row.time * 1000:.1f}"
+        for line in screen.wrap(label, width - 2):
+            screen.line(f"{time:>10}  ", " " * (column * (width + 2)), mark, line)
+            time, mark = "", text("  ")

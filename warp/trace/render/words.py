@@ -1,0 +1,152 @@
+"""The wording that the terminal and the page share, so that the two always say the same."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from warp.trace.model import Analysis, Finding, Peer, Session, Step
+from warp.wire import format_address
+
+UNKNOWN = "unknown"
+OUTCOME_MARKS = {"connected": "✓", "failed": "✗", "incomplete": "?"}
+CAUSES = {
+    "round-trip": "round trip",
+    "pacing": "pacing",
+    "timer": "timer",
+    "processing": "processing",
+    "stall": "stall",
+}
+LAYERS = {"ice": "ICE", "dtls": "DTLS", "sctp": "SCTP", "data": "data", "media": "media"}
+NO_CALLS = "No WebRTC call: nothing in this capture is an ICE check or a DTLS handshake."
+
+MIN_RTT = 0.001
+"""Below this, as on loopback, time goes on processing, and counting it in round trips misleads."""
+
+_MAX_FRAME_RUNS = 8
+
+
+class Milestone(NamedTuple):
+    time: float
+    label: str
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
+    size = abs(seconds)
+    if size >= 10:
+        return f"{seconds:,.1f} s"
+    return f"{seconds * 1000:,.{0 if size >= 0.1 or not size else 1 if size >= 0.001 else 2}f} ms"
+
+
+def plural(count: float, noun: str) -> str:
+    number = f"{count:,.1f}".removesuffix(".0")
+    return f"{number} {noun}{'' if number == '1' else 's'}"
+
+
+def yes_no(value: bool | None) -> str:
+    return UNKNOWN if value is None else "yes" if value else "no"
+
+
+def usable_rtt(session: Session) -> float | None:
+    return session.rtt if session.rtt and session.rtt >= MIN_RTT else None
+
+
+def frame_list(frames: Sequence[int]) -> str:
+    """Such as `frames 3–5, 9`."""
+    runs: list[list[int]] = []
+    for number in sorted(set(frames)):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    parts = [f"{first}–{last}" if last > first else str(first) for first, last in runs]
+    if len(parts) > _MAX_FRAME_RUNS:
+        parts[_MAX_FRAME_RUNS - 1 : -1] = ["…"]
+    return f"frame{'s' if len(set(frames)) > 1 else ''} {', '.join(parts)}" if parts else ""
+
+
+def address(peer: Peer) -> str:
+    return format_address(peer.addresses[0]) if peer.addresses else ""
+
+
+def roles(peer: Peer) -> str:
+    ice = "lite" if peer.ice_lite else peer.ice_role
+    parts = ice and f"ICE {ice}", peer.dtls_role and f"DTLS {peer.dtls_role}"
+    return ", ".join(filter(None, parts))
+
+
+def step_notes(step: Step) -> str:
+    """What follows a step's label."""
+    repeat = {"retransmission": "resent", "repeat": "repeated", None: ""}[step.repeat]
+    notes = ", ".join(filter(None, (repeat, "lost" if step.lost else "")))
+    return (f" ×{step.count}" if step.count > 1 else "") + (f" ({notes})" if notes else "")
+
+
+def finding_notes(finding: Finding) -> str:
+    cost = "" if finding.cost is None else f"cost {duration(finding.cost)}"
+    return " · ".join(filter(None, (finding.evidence, cost, frame_list(finding.frames))))
+
+
+def timeline(session: Session) -> list[Step | Milestone]:
+    """The steps, with each milestone after the step that reached it."""
+    reached = (session.ice_done, "ICE connected"), (session.dtls_done, "DTLS complete")
+    milestones = [Milestone(time, label) for time, label in reached if time is not None]
+    rows: list[Step | Milestone] = [*session.steps, *milestones]
+    return sorted(rows, key=lambda row: row.time)
+
+
+def features(session: Session) -> Iterator[tuple[str, str]]:
+    """What was negotiated, as names and values."""
+    yield "RTT", duration(session.rtt)
+    yield "DTLS", session.dtls_version or UNKNOWN
+    yield "SPED", yes_no(session.sped)
+    yield "SNAP", yes_no(session.snap)
+    yield "post-quantum", yes_no(session.post_quantum)
+
+
+def particulars(session: Session) -> list[str]:
+    """What is worth saying only when it is known."""
+    transports = {"tcp": "over ICE-TCP", "turn": "through TURN", "turn-tcp": "through TURN on TCP"}
+    parts = [session.group, session.cipher_suite, session.srtp_profile]
+    parts += [transports.get(pair.transport) for pair in session.pairs if pair.selected]
+    if len(session.pairs) > 1:
+        parts.append(plural(len(session.pairs), "candidate pair"))
+    if session.decrypted:
+        parts.append("decrypted")
+    if all(peer.integrity_verified for peer in session.peers):
+        parts.append("STUN integrity verified")
+    verified = [peer.name for peer in session.peers if peer.fingerprint_verified]
+    if verified:
+        both = len(verified) == len(session.peers)
+        parts.append("fingerprints verified" if both else f"{verified[0]}'s fingerprint verified")
+    return [part for part in parts if part]
+
+
+def budget_end(session: Session) -> float:
+    return max((phase.start + phase.duration for phase in session.budget), default=0.0)
+
+
+def budget_total(session: Session) -> str:
+    if session.round_trips is None or not usable_rtt(session):
+        return duration(session.setup)
+    return f"{duration(session.setup)}, {plural(session.round_trips, 'round trip')}"
+
+
+def summary(analysis: Analysis) -> str:
+    outcomes = [session.outcome for session in analysis.sessions]
+    calls = plural(len(outcomes), "call")
+    if len(outcomes) > 1:
+        counts = [f"{outcomes.count(name):,} {name}" for name in OUTCOME_MARKS if name in outcomes]
+        calls += f" ({', '.join(counts)})"
+    unrelated = f", {analysis.unrelated:,} of them unrelated" if analysis.unrelated else ""
+    return f"{calls} in {plural(analysis.datagrams, 'datagram')}{unrelated}"
+
+
+def worth_showing(analysis: Analysis, limit: int) -> list[int]:
+    """The numbers, from 1 and in order, of up to `limit` calls: failures, then the slowest."""
+
+    def rank(number: int) -> tuple[int, float]:
+        session = analysis.sessions[number - 1]
+        return ("failed", "incomplete", "connected").index(session.outcome), -(session.setup or 0)
+
+    return sorted(sorted(range(1, len(analysis.sessions) + 1), key=rank)[:limit])
