@@ -132,8 +132,8 @@ class Channels:
         self._events: deque[ChannelEvent] = deque()
         self._held: dict[int, list[Message | IncomingReset]] = {}
         """What came for streams that have no channel yet."""
-        self._refused: set[int] = set()
-        """Streams whose DATA_CHANNEL_OPEN we answered with a reset."""
+        self._refused: set[Channel] = set()
+        """Stand-ins, unseen by the application, that keep an id while its stream is reset."""
         self._next_id: int | None = None
         self._held_size = self._backlog = self._names = 0
         self._established = False
@@ -171,7 +171,7 @@ class Channels:
             id = _UNASSIGNED if self._next_id is None else self._free_id()
         elif not 0 <= id <= MAX_ID:
             raise ValueError(f"a channel's id must be from 0 to {MAX_ID}")
-        elif id in self._channels or id in self._refused:
+        elif id in self._channels:
             raise ValueError(f"channel {id} is in use")
         channel = Channel(id, options, negotiated=negotiated, local=True)
         if not negotiated and id < self._association.streams:
@@ -207,6 +207,8 @@ class Channels:
             outgoing.ordered = channel.ordered
         if channel.max_retransmits is not None:
             outgoing.retransmits = channel.max_retransmits
+        elif channel.max_lifetime == 0:
+            outgoing.retransmits = 0
         elif channel.max_lifetime is not None:
             outgoing.expires = now + channel.max_lifetime
         self._association.send(outgoing)
@@ -252,7 +254,7 @@ class Channels:
         for _ in range(streams // 2 + 1):
             id = self._next_id if self._next_id < streams else self._next_id & 1
             self._next_id = id + 2
-            if id not in self._channels and id not in self._refused:
+            if id not in self._channels:
                 return id
         raise StateError("every channel id is in use")
 
@@ -263,7 +265,7 @@ class Channels:
 
     def _announce(self, channel: Channel) -> None:
         if channel._stream.id >= self._association.streams:
-            self._finish(channel)
+            self._forget(channel)
             return
         if channel.state == "connecting":
             channel.state = "open"
@@ -277,7 +279,7 @@ class Channels:
         elif channel is None or channel._reset_in:
             # After a reset it is for the next channel with this id.
             self._hold(message.stream, message)
-        else:
+        elif channel not in self._refused:
             channel._opening = None
             if protocol == dcep.BINARY:
                 self._events.append(MessageReceived(channel, message.data))
@@ -291,9 +293,9 @@ class Channels:
                 self._begin_closing(channel)
 
     def _on_open(self, message: Message) -> None:
-        """The id may be odd or even: aiortc chooses by its ICE role, not its DTLS role."""
+        """Any free id will do, odd or even: a peer with the wrong one harms nobody."""
         id, association = message.stream, self._association
-        if message.data.startswith(dcep.ACK) or id in self._refused or id >= association.streams:
+        if message.data.startswith(dcep.ACK) or id >= association.streams:
             return
         try:
             options = dcep.Open.decode(message.data)
@@ -310,22 +312,27 @@ class Channels:
         self._add(channel)
 
     def _refuse(self, id: int) -> None:
-        if len(self._refused) >= self._association.config.max_channels:
+        """Reset the stream, which closes the peer's channel (RFC 8832 §6)."""
+        self._begin_closing(self._reserve(id))
+
+    def _reserve(self, id: int) -> Channel:
+        channel = self._channels[id] = Channel(id, dcep.Open(), negotiated=False, local=False)
+        self._refused.add(channel)
+        if len(self._refused) > self._association.config.max_channels:
             self._association.abort(Reason("too-many-channels", "the peer opens too many channels"))
-        else:
-            self._refused.add(id)
-            self._association.reset(Stream(id))
+        return channel
 
     def _hold(self, id: int, item: Message | IncomingReset) -> None:
-        """Held messages use up the receive window. Half of it is kept for the other channels."""
-        if id in self._refused:
-            return
+        """What is held may take half the receive window. Then its channel is refused."""
         self._held.setdefault(id, []).append(item)
         self._held_size += _cost(item)
+        if self._held_size > self._association.config.window // 2:
+            self._held_size -= sum(map(_cost, self._held.pop(id)))
+            if id in self._channels:
+                self._association.abort(Reason("sctp-violation", f"data on closed channel {id}"))
+            elif id < self._association.streams:
+                self._refuse(id)
         self.set_backlog(self._backlog)
-        if self._held_size > self._association.config.window // 2 + OVERHEAD:
-            problem = f"the peer keeps sending on channels that are not open, such as {id}"
-            self._association.abort(Reason("unknown-channel", problem))
 
     def _release(self, id: int) -> None:
         if held := self._held.pop(id, None):
@@ -349,34 +356,37 @@ class Channels:
             self._begin_closing(channel)
             if channel._reset_out:
                 self._finish(channel)
-        elif id in self._refused:
-            self._refused.remove(id)
         elif id in self._held:
             self._hold(id, IncomingReset((id,)))
 
     def _on_outgoing_reset(self, id: int, performed: bool) -> None:
-        if channel := self._channels.get(id):
+        channel = self._channels.get(id)
+        if channel and not performed:
+            # Its sequence numbers did not start again, so the id cannot be used any more.
+            self._forget(channel)
+            self._reserve(id).state = "closing"
+        elif channel:
             channel._reset_out = True
-            if not performed:
-                # Its sequence numbers did not start again, so the id cannot be used any more.
-                self._refused.add(id)
-            if channel._reset_in or not performed:
+            if channel._reset_in:
                 self._finish(channel)
 
     def _finish(self, channel: Channel) -> None:
-        id = channel._stream.id
-        del self._channels[id]
+        self._forget(channel)
+        self._release(channel._stream.id)
+
+    def _forget(self, channel: Channel) -> None:
+        self._channels.pop(channel._stream.id, None)
         if not channel.local:
             self._names -= len(channel.label) + len(channel.protocol)
         channel.state = "closed"
-        self._events.append(ChannelClosed(channel))
-        self._release(id)
+        if channel in self._refused:
+            self._refused.remove(channel)
+        else:
+            self._events.append(ChannelClosed(channel))
 
     def _on_closed(self, event: Closed) -> None:
         for channel in (*self._channels.values(), *self._unassigned):
-            channel.state = "closed"
-            self._events.append(ChannelClosed(channel))
-        self._channels.clear()
+            self._forget(channel)
         self._unassigned.clear()
         self._held.clear()
         self._events.append(event)

@@ -6,7 +6,7 @@ Call `poll_transmit` and `poll_event` until they give None after anything else, 
 
 import math
 import os
-from collections import deque
+from collections import OrderedDict, deque
 from enum import IntEnum
 
 from warp.reason import Closed, Reason, StateError
@@ -106,7 +106,7 @@ class Association:
         self._events: deque[Event] = deque()
         self._outbox = Outbox(self._events)
         self._reassembly = Reassembly(self._events, config.max_message_size)
-        self._resetting: dict[Stream, None] = {}
+        self._resetting: OrderedDict[Stream, None] = OrderedDict()
         self._replies: list[bytes] = []
         self._retry = Retry()
         """For the chunk that the state awaits an answer to, or else for a HEARTBEAT."""
@@ -132,7 +132,7 @@ class Association:
 
     @property
     def congestion_window(self) -> int:
-        return self._sender.congestion.window if self._running else 0
+        return int(self._sender.congestion.window) if self._running else 0
 
     @property
     def in_flight(self) -> int:

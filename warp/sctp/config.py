@@ -45,5 +45,5 @@ class SctpConfig:
 
     @property
     def window(self) -> int:
-        """The window really used. Messages are delivered whole, so it holds two of the largest."""
-        return max(self.receive_window, 2 * self.max_message_size)
+        """The window really used. Messages are delivered whole, so it holds four of the largest."""
+        return max(self.receive_window, 4 * self.max_message_size)

@@ -1,53 +1,80 @@
-"""The congestion window (RFC 9260 §7.2), in bytes of DATA chunks."""
+"""The congestion window, in bytes of DATA chunks: RFC 9260 §7.2, with CUBIC's growth (RFC 9438)."""
 
 import math
 
 _FLOOR = 4
 """Packets. Only a timeout takes the window below this."""
+_BETA = 0.7
+_ALPHA = 3 * (1 - _BETA) / (1 + _BETA)
+"""Packets a round trip, which with `_BETA` is as fast as Reno (RFC 9438 §4.3)."""
+_C = 0.4
 
 
 class Congestion:
-    __slots__ = ("_acked", "_packet", "_recover", "threshold", "window")
+    __slots__ = (
+        "_elapsed",
+        "_packet",
+        "_peak",
+        "_prior",
+        "_recover",
+        "_reno",
+        "_rise",
+        "threshold",
+        "window",
+    )
 
     def __init__(self, packet: int, initial: int) -> None:
         self._packet = packet
-        self._acked = 0
-        self._recover = 0
-        self.window = initial * packet
+        self.window = float(initial * packet)
         self.threshold = math.inf
+        self._recover = 0
+        """Losses up to this packet belong to the last reduction."""
+        self._peak = self._prior = self._reno = self._rise = self._elapsed = 0.0
+        """RFC 9438's W_max, cwnd_prior, W_est, K and t."""
 
-    def on_ack(self, size: int, flight: int, newest: int) -> None:
+    def on_ack(self, size: int, flight: int, newest: int, rtt: float) -> None:
         """`size` bytes of `flight` have arrived, the latest in the packet numbered `newest`."""
         if newest <= self._recover:
             return
         if self.window < self.threshold:
             # Bytes count rather than SACKs, as a receiver that reads in batches sends few.
             if 2 * flight > self.window:
-                self.window = int(min(self.window + size, self.threshold))
+                self.window = min(self.window + size, self.threshold)
         elif flight + self._packet > self.window:
-            self._acked += size
-            if self._acked >= self.window:
-                self._acked -= self.window
-                self.window += self._packet
+            self._avoid(size / self.window, rtt)
 
     def on_loss(self, lost: int, latest: int) -> bool:
-        """Halve the window, once for all the packets up to `latest`. Returns whether it did."""
+        """Shrink the window, once for all the packets up to `latest`. Returns whether it did."""
         if lost <= self._recover:
             return False
         self._reduce(latest)
-        self.window = min(self.window, int(self.threshold))
+        self.window = min(self.window, self.threshold)
         return True
 
     def on_timeout(self, latest: int) -> None:
         if self.window > self._packet:
             self._reduce(latest)
             self.window = self._packet
+            self._peak, self._rise = self.threshold, 0.0
 
     def on_idle(self, timeouts: int) -> None:
         """An unused window halves with each RTO (§7.2.1)."""
-        self.window = min(self.window, max(self.window >> timeouts, _FLOOR * self._packet))
+        self.window = min(self.window, max(self.window * 0.5**timeouts, _FLOOR * self._packet))
+        self._reno = min(self._reno, max(self.window, self.threshold))
+
+    def _avoid(self, rounds: float, rtt: float) -> None:
+        """Time is counted in acknowledged windows, so it stands still while they are not full."""
+        self._elapsed += rounds * rtt
+        self._reno += rounds * self._packet * (_ALPHA if self._reno < self._prior else 1)
+        cubic = self._peak + _C * self._packet * (self._elapsed + rtt - self._rise) ** 3
+        growth = min(max(cubic - self.window, 0), self.window / 2) * min(rounds, 1)
+        self.window = max(self.window + growth, self._reno)
 
     def _reduce(self, latest: int) -> None:
-        self.threshold = max(self.window // 2, _FLOOR * self._packet)
-        self._acked = 0
+        window = self._prior = self.window
+        # A flow whose peaks fall makes room for a newcomer (RFC 9438 §4.7).
+        self._peak = window * (1 + _BETA) / 2 if window < self._peak else window
+        self._reno = self.threshold = max(window * _BETA, _FLOOR * self._packet)
+        self._rise = math.cbrt(max(self._peak - self.threshold, 0) / self._packet / _C)
+        self._elapsed = 0.0
         self._recover = latest

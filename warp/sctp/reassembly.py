@@ -42,14 +42,23 @@ class Reassembly:
         """For each stream, a heap of whole messages that came too soon."""
 
     def add(
-        self, tsn: int, flags: int, stream: int, sequence: int, protocol: int, data: bytes
+        self,
+        tsn: int,
+        flags: int,
+        stream: int,
+        sequence: int,
+        protocol: int,
+        data: bytes,
+        settled: bool,
     ) -> None:
-        """Take a chunk whose TSN is new."""
+        """Take a chunk whose TSN is new. `settled` says that no earlier one is still to come."""
         self.held += len(data) + OVERHEAD
         if flags & _WHOLE != _WHOLE:
             run = self._join(tsn, flags, stream, data)
             if run.flags & _WHOLE != _WHOLE:
                 self._heads[run.first] = self._tails[run.last] = run
+                if settled and not run.flags & BEGINNING:
+                    self.drop(run.last)
                 return
             self._heads.pop(run.first, None)
             data = b"".join(map(self._parts.pop, range(run.first, run.last + 1)))
@@ -62,10 +71,10 @@ class Reassembly:
         else:
             self._order(tsn, sequence, message)
 
-    def drop(self, last: int, *, only_headless: bool = False) -> None:
-        """Forget the incomplete run, if any, that ends at this TSN."""
+    def drop(self, last: int, *, spare_growing: bool = False) -> None:
+        """Forget the incomplete run that ends at this TSN, unless later chunks may complete it."""
         run = self._tails.get(last)
-        if run and not (only_headless and run.flags & BEGINNING):
+        if run and not (spare_growing and run.flags & BEGINNING):
             del self._heads[run.first], self._tails[last]
             for tsn in range(run.first, last + 1):
                 self.held -= len(self._parts.pop(tsn)) + OVERHEAD

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 
-from warp.sctp.chunks import BEGINNING, IMMEDIATE, ForwardTsn, Sack
+from warp.sctp.chunks import IMMEDIATE, ForwardTsn, Sack
 from warp.sctp.config import SctpConfig
 from warp.sctp.packet import TSN_MASK, unwrap
 from warp.sctp.reassembly import OVERHEAD, Reassembly
@@ -86,10 +86,7 @@ class Receiver:
         if flags & IMMEDIATE:
             self.due = True
         if data is not None:
-            reassembly.add(tsn, flags, stream, sequence, protocol, data)
-            if not flags & BEGINNING and tsn == self.cumulative:
-                # The rest of a message whose beginning was given up can never be completed.
-                reassembly.drop(tsn, only_headless=True)
+            reassembly.add(tsn, flags, stream, sequence, protocol, data, tsn <= self.cumulative)
 
     def on_forward(self, forward: ForwardTsn) -> None:
         """RFC 3758 §3.6. The work is in proportion to what was held, not to the jump."""
@@ -103,7 +100,7 @@ class Receiver:
         passed = (bisect_right(edges, point + 1) + 1) & ~1
         for first, after in zip(edges[:passed:2], edges[1:passed:2], strict=True):
             for tsn in range(first, after):
-                self.reassembly.drop(tsn, only_headless=tsn > point)
+                self.reassembly.drop(tsn, spare_growing=tsn >= point)
             self.cumulative = max(point, after - 1)
         del edges[:passed]
         for stream, sequence in forward.skipped:

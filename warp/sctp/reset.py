@@ -1,6 +1,6 @@
 """Resetting streams, which is how a data channel closes (RFC 6525 §5, RFC 8831 §6.7)."""
 
-from collections import deque
+from collections import OrderedDict, deque
 
 from warp.rtt import RttEstimator
 from warp.sctp.chunks import (
@@ -49,21 +49,19 @@ class Resets:
 
     def poll(
         self,
-        wanted: dict[Stream, None],
+        wanted: OrderedDict[Stream, None],
         outbox: Outbox,
         sender: Sender,
         now: float,
         rtt: RttEstimator,
     ) -> bytes:
         """The request to send now, if any, for some of the streams in `wanted`."""
-        if not self._asked:
-            # Not every peer defers a reset, so a stream's data is acknowledged before it is asked.
-            ready = [
-                s for s in wanted if s.last_tsn <= sender.cumulative and s not in outbox.queues
-            ]
-            self._asked = tuple(ready[:_MAX_STREAMS] if self._supported else ready)
-            for stream in self._asked:
-                del wanted[stream]
+        if not self._supported:
+            self._asked = _take_ready(wanted, outbox, sender.cumulative, len(wanted))
+            if self._asked:
+                self._finish(performed=False)
+        elif not self._asked:
+            self._asked = _take_ready(wanted, outbox, sender.cumulative, _MAX_STREAMS)
             if self._asked:
                 self._ask(sender.cumulative)
         if not self.retry.due:
@@ -84,9 +82,6 @@ class Resets:
         return responses
 
     def _ask(self, last_tsn: int) -> None:
-        if not self._supported:
-            self._finish(performed=False)
-            return
         # All their data is at or before `last_tsn`, so other streams' losses do not hold it up.
         streams = tuple(stream.id for stream in self._asked)
         answered = (self._expected - 1) & TSN_MASK
@@ -134,3 +129,17 @@ class Resets:
         receiver.reassembly.reset(request.streams)
         self._events.append(IncomingReset(request.streams))
         return ResetResult.PERFORMED
+
+
+def _take_ready(
+    wanted: OrderedDict[Stream, None], outbox: Outbox, acknowledged: int, most: int
+) -> tuple[Stream, ...]:
+    """Not every peer defers a reset, so a stream waits until all its data is acknowledged."""
+    ready = []
+    for _ in range(min(len(wanted), most)):
+        stream = wanted.popitem(last=False)[0]
+        if stream.last_tsn <= acknowledged and stream not in outbox.queues:
+            ready.append(stream)
+        else:
+            wanted[stream] = None
+    return tuple(ready)

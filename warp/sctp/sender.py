@@ -314,7 +314,7 @@ class Sender:
             self._measure(newest, now)
         elif newest.packet == self._probe:
             self.congestion.on_loss(self._probe - 1, self._packet)
-        self.congestion.on_ack(flight - self.in_flight, flight, newest.packet)
+        self.congestion.on_ack(flight - self.in_flight, flight, newest.packet, self._rtt.smoothed)
 
     def _measure(self, chunk: _Sent, now: float) -> None:
         """Once a round trip (§6.3.1 C4). The first data may have waited for the DTLS handshake."""
