@@ -111,9 +111,8 @@ class Reassembler:
         self.next_sequence += 1
         self._partials = {k: v for k, v in self._partials.items() if k[0] >= self.next_sequence}
 
-    def forget(self, epoch: int) -> None:
-        """Drop what came in an epoch that the handshake has left."""
-        self._partials = {k: v for k, v in self._partials.items() if k[1] != epoch}
+    def forget(self) -> None:
+        self._partials = {}
 
     def _make_room(self, length: int) -> None:
         partials = self._partials

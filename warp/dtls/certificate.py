@@ -1,0 +1,80 @@
+"""This side's certificate and key. Peers know it by its fingerprint (RFC 8122), not by a CA."""
+
+import datetime
+import hashlib
+from typing import Self, cast
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from warp.dtls.signatures import PrivateKey, key_kind
+from warp.parameters import Fingerprint
+
+FINGERPRINT_ALGORITHMS = ("sha-512", "sha-384", "sha-256", "sha-224", "sha-1")
+"""Strongest first. RFC 8122 §5 forbids MD2 and MD5."""
+
+_NAME = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "WebRTC")])
+
+
+def fingerprint(der: bytes, algorithm: str = "sha-256") -> Fingerprint:
+    algorithm = algorithm.lower()
+    if algorithm not in FINGERPRINT_ALGORITHMS:
+        raise ValueError(f"a fingerprint's hash is one of {', '.join(FINGERPRINT_ALGORITHMS)}")
+    return Fingerprint(algorithm, hashlib.new(algorithm.replace("-", ""), der).digest())
+
+
+class Certificate:
+    """An X.509 certificate with its ECDSA or RSA key. Any number of connections can share one."""
+
+    __slots__ = ("der", "kind", "private_key")
+
+    def __init__(self, certificate: x509.Certificate, private_key: PrivateKey) -> None:
+        public_key = private_key.public_key()
+        self.kind = key_kind(public_key)
+        if certificate.public_key() != public_key:
+            raise ValueError("the private key does not belong to the certificate")
+        self.der = certificate.public_bytes(serialization.Encoding.DER)
+        self.private_key = private_key
+
+    @classmethod
+    def generate(cls, private_key: PrivateKey | None = None) -> Self:
+        """A self-signed certificate, by default for a new ECDSA P-256 key."""
+        key = private_key or ec.generate_private_key(ec.SECP256R1())
+        today = datetime.datetime.now(datetime.UTC)
+        builder = x509.CertificateBuilder(
+            issuer_name=_NAME,
+            subject_name=_NAME,
+            public_key=key.public_key(),
+            serial_number=x509.random_serial_number() >> 96 | 1 << 62,
+            not_valid_before=today.replace(tzinfo=None) - datetime.timedelta(days=1),
+            not_valid_after=today.replace(tzinfo=None) + datetime.timedelta(days=365),
+        )
+        return cls(builder.sign(key, hashes.SHA256()), key)
+
+    @classmethod
+    def from_pem(cls, pem: bytes) -> Self:
+        """Read an unencrypted private key and its certificate, in either order."""
+        try:
+            certificate = x509.load_pem_x509_certificate(pem)
+        except (ValueError, x509.InvalidVersion) as error:
+            raise ValueError("the PEM text has no readable CERTIFICATE") from error
+        try:
+            key = serialization.load_pem_private_key(pem, password=None)
+        except TypeError as error:
+            raise ValueError("the PEM text's private key is encrypted") from error
+        except (ValueError, UnsupportedAlgorithm) as error:
+            raise ValueError("the PEM text has no readable PRIVATE KEY") from error
+        return cls(certificate, cast(PrivateKey, key))  # The constructor checks its kind.
+
+    def to_pem(self) -> bytes:
+        """The private key, unencrypted, and then the certificate."""
+        pem = serialization.Encoding.PEM
+        key = self.private_key.private_bytes(
+            pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+        return key + x509.load_der_x509_certificate(self.der).public_bytes(pem)
+
+    def fingerprint(self, algorithm: str = "sha-256") -> Fingerprint:
+        return fingerprint(self.der, algorithm)

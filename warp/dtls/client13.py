@@ -1,0 +1,124 @@
+"""The DTLS 1.3 client, from the server's first answer on (RFC 9147 §5.7).
+
+ClientHello              -->
+                         <--  [HelloRetryRequest]
+[ClientHello]            -->
+                         <--  ServerHello, EncryptedExtensions, [CertificateRequest],
+                              Certificate, CertificateVerify, Finished
+[Certificate, CertificateVerify], Finished  -->
+                         <--  ACK
+"""
+
+from dataclasses import replace
+
+from warp.dtls.alerts import Abort, Alert, illegal
+from warp.dtls.common13 import Keyed13
+from warp.dtls.extensions import Extension, decode_ids, encode_extensions
+from warp.dtls.groups import Share
+from warp.dtls.handshake import Handshake, Steps, check_extensions, expect, finish_share
+from warp.dtls.messages import (
+    Certificate13,
+    CertificateRequest13,
+    ClientHello,
+    EncryptedExtensions,
+    ServerHello,
+)
+from warp.dtls.proofs import Verified
+from warp.dtls.suites import Suite
+
+MAX_COOKIE_SIZE = 8192
+
+_IN_HELLO = {Extension.SUPPORTED_VERSIONS, Extension.KEY_SHARE}
+_ENCRYPTED = {Extension.SUPPORTED_GROUPS, Extension.USE_SRTP}
+
+
+def run(
+    handshake: Handshake,
+    suite: Suite,
+    hello: ClientHello,
+    answer: ServerHello,
+    shares: dict[int, Share],
+) -> Steps[Verified]:
+    if answer.is_retry:
+        retry = answer
+        shares = _send_second_hello(handshake, suite, hello, retry, shares)
+        answer = yield from expect(ServerHello)
+        if answer.is_retry:
+            raise Abort(Alert.UNEXPECTED_MESSAGE, "the server sent a second HelloRetryRequest")
+        if _choices(answer) != _choices(retry):
+            raise illegal("the ServerHello contradicts the HelloRetryRequest")
+    keyed = Keyed13(handshake, suite, _shared_secret(handshake, hello, answer, shares))
+
+    encrypted = yield from expect(EncryptedExtensions)
+    check_extensions(encrypted.extensions, hello.extensions, _ENCRYPTED)
+    handshake.accept_srtp(encrypted.extensions)
+    schemes = None
+    message = yield from expect(CertificateRequest13, Certificate13)
+    if isinstance(message, CertificateRequest13):
+        schemes = _requested_schemes(message)
+        message = yield from expect(Certificate13)
+    assert isinstance(message, Certificate13)
+    verified = yield from keyed.verify_peer(message)
+
+    ours, theirs = keyed.application_keys()
+    if schemes is not None:
+        keyed.send_certificate(schemes)
+    keyed.send_finished()
+    handshake.epochs.writer = ours
+    handshake.epochs.read_with(theirs)
+    return verified
+
+
+def _choices(answer: ServerHello) -> tuple[int, ...]:
+    return answer.version, answer.legacy_version, answer.suite, answer.compression
+
+
+def _send_second_hello(
+    handshake: Handshake,
+    suite: Suite,
+    hello: ClientHello,
+    retry: ServerHello,
+    shares: dict[int, Share],
+) -> dict[int, Share]:
+    """RFC 8446 §4.1.4. Returns the shares that are now on offer."""
+    offered = {*hello.extensions, Extension.COOKIE}
+    check_extensions(retry.extensions, offered, {*_IN_HELLO, Extension.COOKIE})
+    extensions = dict(hello.extensions)
+    if wanted := retry.key_share:
+        group = handshake.accept_group(wanted[0], "1.3")
+        if group.id in shares:
+            raise illegal("the HelloRetryRequest asks for a share that was sent")
+        shares = {group.id: group.offer(handshake.entropy)}
+        extensions[Extension.KEY_SHARE] = encode_extensions({group.id: shares[group.id].public})
+    if cookie := retry.extensions.get(Extension.COOKIE):
+        if len(cookie) > MAX_COOKIE_SIZE:
+            raise illegal(f"the server's cookie is longer than {MAX_COOKIE_SIZE} bytes")
+        extensions[Extension.COOKIE] = cookie
+    if extensions == hello.extensions or retry.session_id:
+        raise illegal("the HelloRetryRequest asks for no change, or has a session id")
+    handshake.collapse_first_hello(suite)
+    handshake.send(replace(hello, extensions=extensions))
+    return shares
+
+
+def _shared_secret(
+    handshake: Handshake, hello: ClientHello, answer: ServerHello, shares: dict[int, Share]
+) -> bytes:
+    check_extensions(answer.extensions, hello.extensions, _IN_HELLO)
+    if answer.session_id:
+        raise illegal("the ServerHello has a session id")
+    if (key_share := answer.key_share) is None:
+        raise Abort(Alert.MISSING_EXTENSION, "the ServerHello has no key share")
+    group, public = key_share
+    if group not in shares:
+        raise illegal(f"the server chose group {group:#06x}, for which no share was sent")
+    handshake.accept_group(group, "1.3")
+    return finish_share(shares[group], public)
+
+
+def _requested_schemes(request: CertificateRequest13) -> tuple[int, ...]:
+    if request.context:
+        raise illegal("the CertificateRequest has a context")
+    if Extension.SIGNATURE_ALGORITHMS not in request.extensions:
+        raise Abort(Alert.MISSING_EXTENSION, "the CertificateRequest lists no signature schemes")
+    return decode_ids(request.extensions[Extension.SIGNATURE_ALGORITHMS])

@@ -1,0 +1,62 @@
+"""What a connection offers and accepts, and its timers."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from warp.dtls.groups import GROUPS_BY_NAME, Group
+from warp.dtls.suites import SRTP_PROFILES, SUITES_BY_NAME, VERSIONS, Suite, Version
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class DtlsConfig:
+    """Lists are in order of preference, but the newest common version always wins."""
+
+    versions: Sequence[str] = tuple(VERSIONS)
+    groups: Sequence[str] = tuple(GROUPS_BY_NAME)
+    """A server takes a group for which the client sent a share, the hybrid one if it can."""
+    key_shares: Sequence[str] = ("X25519",)
+    """The groups for which a DTLS 1.3 client sends a share at once. If none of them is in
+    `groups`, the first of `groups` is used; if this is empty, the server is asked to choose."""
+    suites: Sequence[str] = tuple(SUITES_BY_NAME)
+    srtp_profiles: Sequence[int] = (0x0007, 0x0008, 0x0001)
+    """IANA ids: AES-128-GCM, AES-256-GCM, AES-128-CM with an 80-bit tag. Empty for no SRTP."""
+    timeout: float = 30.0
+    """Seconds for the handshake, and later for the acknowledgement of a flight."""
+    min_retransmit: float = 0.05
+    """The least wait before a flight is sent again, however short the round trip."""
+    max_retransmit: float = 60.0
+    """Where the doubling of that wait stops (RFC 9147 §5.8.2)."""
+
+    def __post_init__(self) -> None:
+        _check_names("versions", self.versions, VERSIONS)
+        _check_names("groups", self.groups, GROUPS_BY_NAME)
+        _check_names("key_shares", self.key_shares, GROUPS_BY_NAME)
+        _check_names("suites", self.suites, SUITES_BY_NAME)
+        _check_names("srtp_profiles", self.srtp_profiles, SRTP_PROFILES)
+        if not self.usable_versions():
+            raise ValueError("none of the versions has both a suite and a group")
+        if not (self.timeout > 0 and 0 < self.min_retransmit <= self.max_retransmit):
+            raise ValueError("timers must be positive, and min_retransmit at most max_retransmit")
+
+    def usable_versions(self) -> list[Version]:
+        """Newest first."""
+        versions = (version for version in VERSIONS if version in self.versions)
+        return [v for v in versions if self.suites_for(v) and self.groups_for(v)]
+
+    def suites_for(self, version: Version) -> list[Suite]:
+        suites = map(SUITES_BY_NAME.__getitem__, self.suites)
+        return [suite for suite in suites if suite.version == version]
+
+    def groups_for(self, version: Version) -> list[Group]:
+        groups = map(GROUPS_BY_NAME.__getitem__, self.groups)
+        return [group for group in groups if version == "1.3" or not group.post_quantum]
+
+
+def _check_names(field: str, values: Sequence[object], known: Collection[object]) -> None:
+    if isinstance(values, str):
+        raise ValueError(f"{field} is a sequence, such as ({values!r},)")
+    for value in values:
+        if value not in known:
+            raise ValueError(f"{field} has {value!r}; known are {', '.join(map(str, known))}")
+    if len(set(values)) < len(values):
+        raise ValueError(f"{field} lists a value twice")

@@ -1,0 +1,369 @@
+"""One DTLS association, sans-IO: the public face of this package, and the record path.
+
+After `receive`, `handle_timeout`, `update_keys` or `close`, and once at the start:
+
+1. call `poll_event` until it gives None;
+2. call `poll_transmit` until it gives None, and send the datagrams;
+3. call `handle_timeout` at `next_deadline`. Calling it early is harmless.
+"""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from cryptography import x509
+
+from warp.dtls import records
+from warp.dtls.alerts import FATAL, WARNING, Abort, Alert, alert_name
+from warp.dtls.certificate import Certificate
+from warp.dtls.config import DtlsConfig
+from warp.dtls.epochs import APPLICATION_EPOCH, HANDSHAKE_EPOCH, Epochs
+from warp.dtls.exchange import Exchange
+from warp.dtls.flights import Transmission
+from warp.dtls.handshake import Handshake, Negotiated
+from warp.dtls.records import APPLICATION_DATA, MAX_PLAINTEXT, Record, RecordNumber, split_records
+from warp.dtls.suites import SRTP_PROFILES, Version
+from warp.parameters import Fingerprint
+from warp.reason import Closed, Reason, StateError
+from warp.rtt import RttEstimator
+from warp.wire import DecodeError, Entropy
+
+MIN_MTU = 96
+MAX_FORGERIES = 2**36
+"""Records that fail to decrypt, after which the keys are given up (RFC 9147 §4.5.3)."""
+PLAINTEXT_ALERT_GRACE = 3
+"""Retransmission timeouts in which the handshake can still prove a plaintext alert false."""
+
+_DEFAULT_CONFIG = DtlsConfig()
+_HANG_UP = Reason("closed", "this side closed the connection", error=False)
+
+
+@dataclass(frozen=True, slots=True)
+class EarlyWritable:
+    """A DTLS 1.3 server has sent its Finished, and can `protect(early=True)`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Connected:
+    """The peer's fingerprint, signature and Finished are verified."""
+
+
+Event = EarlyWritable | Connected | Closed
+
+
+@dataclass(frozen=True, slots=True)
+class SrtpKeys:
+    """Each is a master key followed by its salt. `local` protects what this side sends."""
+
+    profile: int
+    local: bytes = field(repr=False)
+    remote: bytes = field(repr=False)
+
+
+class Connection:
+    """Nothing that the peer sends makes a method raise; it ends in a `Closed` event."""
+
+    __slots__ = (
+        "_config",
+        "_epochs",
+        "_events",
+        "_exchange",
+        "_expiry",
+        "_forgeries",
+        "_last_words",
+        "_negotiated",
+        "_rtt",
+        "_rumour",
+        "accepted",
+        "authenticated",
+        "connected",
+        "early_writable",
+        "is_client",
+        "reason",
+    )
+
+    def __init__(
+        self,
+        *,
+        is_client: bool,
+        certificate: Certificate,
+        fingerprints: Sequence[Fingerprint],
+        config: DtlsConfig = _DEFAULT_CONFIG,
+        mtu: int = 1200,
+        rtt: RttEstimator | None = None,
+        entropy: Entropy = os.urandom,
+        keylog: Callable[[str], None] | None = None,
+    ) -> None:
+        """`fingerprints` pin the peer. `keylog` gets SSLKEYLOGFILE lines, without a newline."""
+        if mtu < MIN_MTU:
+            raise ValueError(f"mtu must be at least {MIN_MTU} bytes")
+        self.is_client = is_client
+        self.connected = False
+        self.early_writable = False
+        """True from `EarlyWritable` until the connection closes."""
+        self.reason: Reason | None = None
+        """Why the connection closed, once it has."""
+        self.accepted = 0
+        """Records that were new and useful, plaintext handshake ones too."""
+        self.authenticated = 0
+        """Records that decrypted and were no replay."""
+        self._config = config
+        self._rtt = rtt or RttEstimator()
+        self._epochs = Epochs()
+        self._negotiated = Negotiated()
+        self._events: list[Event] = []
+        self._last_words: tuple[Transmission, ...] = ()
+        self._expiry = math.inf
+        self._rumour: tuple[float, Reason] | None = None
+        self._forgeries = 0
+        handshake = Handshake(
+            is_client=is_client,
+            config=config,
+            certificate=certificate,
+            fingerprints=tuple(fingerprints),
+            entropy=entropy,
+            keylog=keylog,
+            epochs=self._epochs,
+            negotiated=self._negotiated,
+        )
+        self._exchange = Exchange(handshake, mtu, self._rtt)
+
+    @property
+    def version(self) -> Version | None:
+        return self._negotiated.suite.version if self._negotiated.suite else None
+
+    @property
+    def suite(self) -> str | None:
+        return self._negotiated.suite.name if self._negotiated.suite else None
+
+    @property
+    def group(self) -> str | None:
+        return self._negotiated.group.name if self._negotiated.group else None
+
+    @property
+    def post_quantum(self) -> bool:
+        return bool(self._negotiated.group and self._negotiated.group.post_quantum)
+
+    @property
+    def peer_certificate(self) -> x509.Certificate | None:
+        """None until the peer is verified."""
+        der = self._exchange.peer_der
+        return x509.load_der_x509_certificate(der) if der else None
+
+    @property
+    def flight_pending(self) -> bool:
+        """Whether the last `flight` is not yet known to have arrived."""
+        flight = self._exchange.flight
+        return flight is not None and not flight.final
+
+    def protect(self, data: bytes, *, early: bool = False) -> bytes:
+        """One record, to be sent as one datagram. It is at most 37 bytes longer than `data`.
+
+        With `early=True` a DTLS 1.3 server may write to a client that it has not yet verified.
+        """
+        if not (self.connected or (early and self.early_writable)):
+            raise StateError(f"cannot send: {self.reason or 'the peer is not yet verified'}")
+        if len(data) > MAX_PLAINTEXT:
+            raise ValueError(f"a record holds at most {MAX_PLAINTEXT} bytes")
+        return self._epochs.writer.seal(APPLICATION_DATA, data)
+
+    def receive(self, datagram: bytes, now: float) -> list[bytes]:
+        """Returns the application's payloads: none before the peer is verified."""
+        payloads: list[bytes] = []
+        try:
+            for record in split_records(datagram):
+                self._receive_record(record, payloads, now)
+        except DecodeError:
+            pass  # RFC 9147 §4.5.2: what is not a record is dropped in silence.
+        except Abort as abort:
+            self._close(abort.reason, abort.alert)
+        return payloads
+
+    def poll_event(self) -> Event | None:
+        return self._events.pop(0) if self._events else None
+
+    def poll_transmit(self, now: float) -> Transmission | None:
+        """The first call starts the clock of `DtlsConfig.timeout`."""
+        if self.reason is None:
+            if self._expiry == math.inf:
+                self._expiry = now + self._config.timeout
+            try:
+                return self._exchange.poll_transmit(now)
+            except Abort as abort:
+                self._close(abort.reason, abort.alert)
+        words, self._last_words = self._last_words, self._last_words[1:]
+        return words[0] if words else None
+
+    def defer_retransmission(self, now: float) -> None:
+        """The carrier has just sent the flight itself: restart the timer, without backing off."""
+        if self._exchange.flight:
+            self._exchange.flight.defer(now)
+
+    def next_deadline(self) -> float | None:
+        if self.reason:
+            return None
+        deadline = min(self._exchange.next_deadline(), self._give_up_time())
+        return None if deadline == math.inf else deadline
+
+    def handle_timeout(self, now: float) -> None:
+        if self.reason:
+            return
+        if now >= self._give_up_time():
+            self._close(self._rumour[1] if self._rumour else self._timeout_reason(), None)
+        elif self._exchange.flight:
+            self._exchange.flight.handle_timeout(now)
+
+    def export_keying_material(
+        self, label: bytes | str, length: int, context: bytes | None = None
+    ) -> bytes:
+        """RFC 5705 and RFC 8446 §7.5. Available once connected, or early writable."""
+        exporter = self._negotiated.exporter
+        if exporter is None or not (self.connected or self.early_writable):
+            raise StateError(f"no keys to export: {self.reason or 'the handshake is not done'}")
+        label = label.encode() if isinstance(label, str) else label
+        if not (0 < len(label) < 250 and 0 < length <= 255 * 32 and len(context or b"") < 2**16):
+            raise ValueError("the label, the length or the context is empty or too long")
+        return exporter.export(label, length, context)
+
+    def srtp_keys(self) -> SrtpKeys | None:
+        """None before there are keys, and if no profile was agreed (RFC 5764 §4.2)."""
+        profile = self._negotiated.srtp_profile
+        if profile is None or not (self.connected or self.early_writable):
+            return None
+        key, salt = SRTP_PROFILES[profile]
+        block = self.export_keying_material(b"EXTRACTOR-dtls_srtp", 2 * (key + salt))
+        keys, salts = block[: 2 * key], block[2 * key :]
+        client, server = keys[:key] + salts[:salt], keys[key:] + salts[salt:]
+        return SrtpKeys(profile, *((client, server) if self.is_client else (server, client)))
+
+    def update_keys(self, now: float) -> None:
+        """Renew the keys of both directions. Data flows meanwhile."""
+        if not self.connected or self.version != "1.3":
+            raise StateError("only a connected DTLS 1.3 association can update its keys")
+        self._exchange.update_keys(ask_peer=True)
+
+    def close(self) -> None:
+        """Stop, and tell the peer. Poll once more for the alert."""
+        if self.reason is None:
+            flight = self._exchange.flight
+            if self.connected and flight and (unsent := flight.poll(0)):
+                self._last_words = (unsent,)  # Without it, the peer could not read the alert.
+            started = self._expiry < math.inf or self.accepted
+            self._close(_HANG_UP, Alert.CLOSE_NOTIFY if started else None)
+
+    def _receive_record(self, record: Record, payloads: list[bytes], now: float) -> None:
+        if self.reason:
+            return
+        if record.epoch == 0 and record.sequence is not None:
+            self._receive_plaintext(record, (0, record.sequence), payloads, now)
+            return
+        reader = self._epochs.reader_of(record)
+        if not self.connected and (reader is None or record.content_type == APPLICATION_DATA):
+            self._epochs.hold(record)
+            return
+        if reader is None:
+            return
+        opened = reader.open(record)
+        if opened is None:
+            self._forgeries += 1
+            if self._forgeries >= MAX_FORGERIES:
+                raise Abort(Alert.BAD_RECORD_MAC, "too many records were forged", "dtls-key-limit")
+            return
+        content_type, content, sequence = opened
+        if len(content) > MAX_PLAINTEXT:
+            raise Abort(Alert.RECORD_OVERFLOW, f"a record holds more than {MAX_PLAINTEXT} bytes")
+        fresh = reader.admit(sequence)
+        self.authenticated += fresh
+        if content_type == APPLICATION_DATA and reader.epoch != HANDSHAKE_EPOCH:
+            if fresh:
+                self.accepted += 1
+                payloads.append(content)
+            return
+        self._rumour = None
+        try:
+            if content_type == records.HANDSHAKE:
+                self._receive_handshake(content, (reader.epoch, sequence), fresh, payloads, now)
+            elif fresh:
+                self._receive_control(content_type, content, reader.epoch, now)
+        except DecodeError as error:
+            raise Abort(Alert.DECODE_ERROR, f"a record is malformed: {error}") from error
+
+    def _receive_plaintext(
+        self, record: Record, number: RecordNumber, payloads: list[bytes], now: float
+    ) -> None:
+        """A ChangeCipherSpec or plaintext ACK proves nothing, and the timers do without them."""
+        if self.connected:
+            return
+        if record.content_type == records.HANDSHAKE:
+            self._receive_handshake(record.body, number, True, payloads, now)
+        elif record.content_type == records.ALERT and len(record.body) == 2:
+            # It may be forged, so it counts only if the handshake then stalls.
+            reason = self._alert_reason(*record.body)
+            if reason and self._exchange.flight and not (self.authenticated or self._rumour):
+                wait = max(self._rtt.timeout, self._config.min_retransmit)
+                self._rumour = now + PLAINTEXT_ALERT_GRACE * wait, reason
+
+    def _receive_handshake(
+        self, content: bytes, number: RecordNumber, fresh: bool, payloads: list[bytes], now: float
+    ) -> None:
+        exchange, epochs = self._exchange, self._epochs
+        reader, received = epochs.reader, exchange.received
+        self.accepted += exchange.receive(content, number, fresh, now)
+        if exchange.received == received or self.connected:
+            return
+        self._rumour = None
+        if exchange.peer_der is not None:
+            self.connected = True
+            self._events.append(Connected())
+        elif epochs.writer.epoch == APPLICATION_EPOCH and not self.early_writable:
+            self.early_writable = True
+            self._events.append(EarlyWritable())
+        if self.connected or epochs.reader is not reader:
+            for record in epochs.release():
+                self._receive_record(record, payloads, now)
+
+    def _receive_control(self, content_type: int, content: bytes, epoch: int, now: float) -> None:
+        self.accepted += 1
+        if content_type == records.ACK and epoch >= HANDSHAKE_EPOCH:
+            self._exchange.receive_ack(records.decode_ack(content), epoch, now)
+        elif content_type != records.ALERT:
+            problem = f"the peer sent a record of type {content_type} in epoch {epoch}"
+            raise Abort(Alert.UNEXPECTED_MESSAGE, problem)
+        elif len(content) != 2:
+            raise DecodeError("an alert is not two bytes")
+        elif reason := self._alert_reason(*content):
+            self._close(reason, None if reason.error else Alert.CLOSE_NOTIFY)
+
+    def _alert_reason(self, level: int, description: int) -> Reason | None:
+        """None for a warning. DTLS 1.3 has only one, whatever the level says (RFC 8446 §6)."""
+        if description == Alert.CLOSE_NOTIFY:
+            return Reason("peer-closed", "the peer closed the connection", error=False, remote=True)
+        if description == Alert.USER_CANCELED or (level == WARNING and self.version != "1.3"):
+            return None
+        message = f"the peer sent the DTLS alert {alert_name(description)}"
+        return Reason("dtls-alert", message, remote=True)
+
+    def _give_up_time(self) -> float:
+        if self.connected:
+            return self._exchange.flight.expiry if self._exchange.flight else math.inf
+        return min(self._expiry, self._rumour[0]) if self._rumour else self._expiry
+
+    def _timeout_reason(self) -> Reason:
+        exchange = self._exchange
+        message = f"no {exchange.awaited} from the peer within {self._config.timeout:g} s"
+        if exchange.dropped:
+            message += f" ({exchange.dropped})"
+        return Reason("dtls-timeout", message)
+
+    def _close(self, reason: Reason, alert: Alert | None) -> None:
+        if alert is not None:
+            level = WARNING if alert is Alert.CLOSE_NOTIFY else FATAL
+            record = self._epochs.writer.seal(records.ALERT, bytes([level, alert]))
+            self._last_words += (Transmission("alert", (record,)),)
+        self.reason = reason
+        self.connected = self.early_writable = False
+        self._exchange.stop()
+        self._epochs.clear()
+        self._negotiated.exporter = None
+        self._events.append(Closed(reason))

@@ -1,0 +1,270 @@
+"""Runs a handshake over records that are lost, repeated and reordered; then handles KeyUpdate.
+
+Anyone on the path can forge plaintext. So a plaintext message that is malformed or out of place is
+dropped, and the real one may still come. Under keys, the same ends the connection.
+"""
+
+import math
+
+from warp.dtls import hello
+from warp.dtls.alerts import Abort, Alert
+from warp.dtls.epochs import APPLICATION_EPOCH, HANDSHAKE_EPOCH
+from warp.dtls.flights import Acknowledger, Flight, Outgoing, Transmission
+from warp.dtls.fragments import MAX_MESSAGE_SIZE, Fragment, RawMessage, Reassembler, split_fragments
+from warp.dtls.handshake import Expected, Handshake, Steps
+from warp.dtls.messages import KeyUpdate, Message, MessageType, message_name
+from warp.dtls.proofs import Verified
+from warp.dtls.protection import Protection13
+from warp.dtls.records import RecordNumber
+from warp.rtt import RttEstimator
+from warp.wire import DecodeError
+
+REKEY_AFTER = 2**23
+"""Records under one DTLS 1.3 key: about a third of what RFC 8446 §5.5 allows AES-GCM."""
+MAX_MESSAGES = 2**16
+"""`message_seq` has 16 bits, and must not wrap."""
+
+
+class _Running:
+    """The part that is freed when the handshake ends."""
+
+    __slots__ = ("expected", "handshake", "steps")
+
+    def __init__(self, handshake: Handshake) -> None:
+        run = hello.run_client if handshake.is_client else hello.run_server
+        self.handshake = handshake
+        self.steps: Steps[Verified] = run(handshake)
+        self.expected: Expected = next(self.steps)
+
+
+class Exchange:
+    """Its methods raise `Abort` when the peer cannot be talked to."""
+
+    __slots__ = (
+        "_acks",
+        "_config",
+        "_epochs",
+        "_is_client",
+        "_mtu",
+        "_next_sequence",
+        "_reassembler",
+        "_rtt",
+        "_running",
+        "_update",
+        "_updating",
+        "dropped",
+        "flight",
+        "peer_der",
+    )
+
+    def __init__(self, handshake: Handshake, mtu: int, rtt: RttEstimator) -> None:
+        self.flight: Flight | None = None
+        self.peer_der: bytes | None = None
+        """The peer's certificate, set when the handshake returns its proofs."""
+        self.dropped: str | None = None
+        """What was wrong with the last plaintext message that was dropped."""
+        self._config = handshake.config
+        self._epochs = handshake.epochs
+        self._is_client = handshake.is_client
+        self._mtu = mtu
+        self._rtt = rtt
+        self._reassembler = Reassembler()
+        self._acks = Acknowledger()
+        self._next_sequence = 0
+        self._update: KeyUpdate | None = None
+        self._updating = False
+        self._running: _Running | None = _Running(handshake)
+        self._start_flight(handshake.outgoing)
+
+    @property
+    def received(self) -> int:
+        """How many of the peer's messages have been accepted."""
+        return self._reassembler.next_sequence
+
+    @property
+    def awaited(self) -> str:
+        """In words, what would move things on."""
+        if self._running is None:
+            return "ACK"
+        return " or ".join(message_name(each.TYPE) for each in self._running.expected)
+
+    def receive(self, content: bytes, number: RecordNumber, fresh: bool, now: float) -> bool:
+        """Take a handshake record, which may be a replay. Returns whether it had anything new."""
+        epoch, useful, stored = number[0], False, True
+        for fragment in split_fragments(content):
+            if fragment.sequence < self.received:
+                stored &= self._on_repeat(fragment, epoch, now)
+            elif self._wants(fragment, epoch):
+                useful |= self._reassembler.add(fragment, min(epoch, APPLICATION_EPOCH))
+            else:
+                stored = False
+        if stored and (epoch or useful):
+            self._note(number, fresh, now)
+        if useful:
+            self._on_answer(epoch, now)
+            self._read_messages(epoch, now)
+        return useful
+
+    def receive_ack(self, numbers: list[RecordNumber], epoch: int, now: float) -> None:
+        """An ACK cannot speak for a later epoch than its own (RFC 9147 §7)."""
+        if self.flight and self.flight.acknowledge((n for n in numbers if n[0] <= epoch), now):
+            self.flight = None
+            if self._updating:
+                assert isinstance(self._epochs.writer, Protection13)
+                self._epochs.writer = self._epochs.writer.updated()
+                self._updating = False
+            elif self._is_client and self._running is None:
+                self._epochs.drop_handshake_reader()
+
+    def update_keys(self, *, ask_peer: bool) -> None:
+        """The KeyUpdate waits until all that went before is acknowledged (RFC 9147 §5.8.4)."""
+        self._update = KeyUpdate(ask_peer or bool(self._update and self._update.update_requested))
+
+    def poll_transmit(self, now: float) -> Transmission | None:
+        if ack := self._acks.poll(self._epochs.writer, self._mtu, now):
+            return ack
+        if self.flight is None and self._running is None:
+            self._start_update()
+        return self.flight.poll(now) if self.flight else None
+
+    def next_deadline(self) -> float:
+        return min(self._acks.deadline, self.flight.deadline if self.flight else math.inf)
+
+    def stop(self) -> None:
+        """Let go of the handshake's secrets and buffers."""
+        self._running = self.flight = None
+        self._reassembler.forget()
+
+    def _wants(self, fragment: Fragment, epoch: int) -> bool:
+        if fragment.length > MAX_MESSAGE_SIZE:
+            problem = f"a handshake message is longer than {MAX_MESSAGE_SIZE} bytes"
+            self._refuse(Abort(Alert.ILLEGAL_PARAMETER, problem), epoch)
+            return False
+        if self._running:
+            return epoch == self._epochs.reader.epoch and self._reassembler.wants(fragment)
+        # Only in order, lest the ACK of a KeyUpdate go out before its keys can be read.
+        return epoch >= APPLICATION_EPOCH and fragment.sequence == self.received
+
+    def _on_repeat(self, fragment: Fragment, epoch: int, now: float) -> bool:
+        """Returns whether it calls for an ACK. If our flight answered it, that goes again."""
+        flight, done = self.flight, self._running is None
+        if epoch >= APPLICATION_EPOCH or (
+            done and epoch == HANDSHAKE_EPOCH and not self._is_client
+        ):
+            return True
+        if flight and fragment.sequence < flight.answers and not self._updating:
+            flight.ask_again(now)
+            return False
+        return not done
+
+    def _note(self, number: RecordNumber, fresh: bool, now: float) -> None:
+        """Plan the ACK of a record (RFC 9147 §7.1)."""
+        self._acks.note(number)
+        if number[0] < HANDSHAKE_EPOCH:
+            return
+        if self._running:
+            if fresh:  # The rest of the flight is probably on its way.
+                self._acks.schedule(now + max(self._rtt.timeout, self._config.min_retransmit) / 4)
+        elif fresh:
+            self._acks.schedule(now)
+        else:
+            self._acks.repeat(now)
+
+    def _on_answer(self, epoch: int, now: float) -> None:
+        """In DTLS 1.3 a part of the answer acknowledges our flight; in 1.2 only all of it does."""
+        if self.flight and self._running:
+            self.flight.sample_rtt(now)
+            if epoch == HANDSHAKE_EPOCH:
+                self.flight = None
+
+    def _read_messages(self, epoch: int, now: float) -> None:
+        reader = self._epochs.reader
+        while raw := self._reassembler.take(min(epoch, APPLICATION_EPOCH)):
+            if self._running is None:
+                self._after_handshake(raw, epoch)
+            elif message := self._decode(raw, self._running.expected, epoch):
+                self._reassembler.advance()
+                self._running.handshake.transcript.append(raw)
+                self._resume(self._running, message, now)
+            if self._epochs.reader is not reader or (self._running is None and epoch == 1):
+                self._reassembler.forget()  # No message may span a change of keys.
+                return
+
+    def _decode(self, raw: RawMessage, expected: Expected, epoch: int) -> Message | None:
+        for message_class in expected:
+            if raw.type == message_class.TYPE:
+                try:
+                    return message_class.decode(raw.body)
+                except DecodeError as error:
+                    problem = f"the peer's {message_name(raw.type)} is malformed: {error}"
+                    self._refuse(Abort(Alert.DECODE_ERROR, problem), epoch)
+                    return None
+        problem = f"the peer sent {message_name(raw.type)} in place of {self.awaited}"
+        self._refuse(Abort(Alert.UNEXPECTED_MESSAGE, problem), epoch)
+        return None
+
+    def _refuse(self, abort: Abort, epoch: int) -> None:
+        if epoch:
+            raise abort
+        self.dropped = abort.reason.message
+
+    def _resume(self, running: _Running, message: Message, now: float) -> None:
+        handshake = running.handshake
+        try:
+            running.expected = running.steps.send(message)
+        except StopIteration as end:
+            self._complete(handshake, end.value, now)
+        except (Abort, DecodeError) as error:
+            if handshake.outgoing:  # The peer will never get the means to read newer keys.
+                self._epochs.writer = handshake.outgoing[0][0]
+            if isinstance(error, Abort):
+                raise
+            problem = f"the peer's {message_name(message.TYPE)} is malformed: {error}"
+            raise Abort(Alert.DECODE_ERROR, problem) from error
+        self._start_flight(handshake.outgoing)
+
+    def _complete(self, handshake: Handshake, verified: Verified, now: float) -> None:
+        self.peer_der = verified.signature.certificate.der
+        self._running = self.flight = self.dropped = None
+        self._next_sequence = handshake.next_sequence
+        if self._epochs.reader.epoch == APPLICATION_EPOCH:
+            self._acks.schedule(now)
+
+    def _start_flight(self, messages: list[Outgoing]) -> None:
+        if messages:
+            final = self._running is None and self._epochs.writer.epoch == 1
+            self.flight = Flight(
+                messages,
+                answers=self.received,
+                final=final,
+                mtu=self._mtu,
+                rtt=self._rtt,
+                config=self._config,
+            )
+            messages.clear()
+            if not self._updating:
+                self._acks.clear()
+
+    def _after_handshake(self, raw: RawMessage, epoch: int) -> None:
+        self._reassembler.advance()
+        if raw.type == MessageType.NEW_SESSION_TICKET and self._is_client:
+            return  # Sessions are never resumed.
+        reader = self._epochs.reader
+        if raw.type != MessageType.KEY_UPDATE or epoch != reader.epoch:
+            problem = f"the peer sent {message_name(raw.type)} in epoch {epoch}"
+            raise Abort(Alert.UNEXPECTED_MESSAGE, problem)
+        assert isinstance(reader, Protection13)
+        if KeyUpdate.decode(raw.body).update_requested:
+            self.update_keys(ask_peer=False)
+        self._epochs.read_with(reader.updated())
+
+    def _start_update(self) -> None:
+        writer = self._epochs.writer
+        if isinstance(writer, Protection13) and (self._update or writer.sequence >= REKEY_AFTER):
+            if self._next_sequence >= MAX_MESSAGES:
+                raise Abort(Alert.INTERNAL_ERROR, "no more key updates fit", "dtls-key-limit")
+            body = (self._update or KeyUpdate(False)).encode()
+            message = RawMessage(MessageType.KEY_UPDATE, self._next_sequence, body)
+            self._next_sequence += 1
+            self._update, self._updating = None, True
+            self._start_flight([(writer, message)])

@@ -1,0 +1,212 @@
+"""Flights: packing them into datagrams, and when to send them again (RFC 9147 §5.8, §7).
+
+Nothing here knows what the messages say.
+
+    queued --poll--> waiting --answer or ACK--> done
+       ^                |
+       +----------------+  the timer, a partial ACK, or the peer's previous flight again
+
+DTLS 1.2's last flight gets no answer. It has no timer, and stays for as long as it may be asked for.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from warp.dtls import fragments
+from warp.dtls.config import DtlsConfig
+from warp.dtls.fragments import RawMessage
+from warp.dtls.protection import Protection
+from warp.dtls.records import (
+    ACK,
+    CHANGE_CIPHER_SPEC,
+    HANDSHAKE,
+    MAX_PLAINTEXT,
+    RecordNumber,
+    encode_ack,
+)
+from warp.rtt import RttEstimator
+
+MAX_ACKNOWLEDGED = 32
+"""The peer's most recent handshake records, which an ACK lists."""
+ACK_INTERVAL = 0.02
+"""Seconds between ACKs that only repeated records ask for."""
+MAX_REMEMBERED = 256
+"""Our most recent handshake records, for which an ACK is understood."""
+
+_MIN_FRAGMENT = 16
+
+
+class Transmission(NamedTuple):
+    """Datagrams to send now, in order."""
+
+    kind: Literal["flight", "final", "ack", "alert"]
+    """A `flight` awaits an answer, and replaces the one before; a `final` flight needs none."""
+    datagrams: tuple[bytes, ...]
+
+
+Outgoing = tuple[Protection, RawMessage | None]
+"""A message and the keys to send it with. None is DTLS 1.2's ChangeCipherSpec."""
+
+
+class _Piece(NamedTuple):
+    """The content of one record."""
+
+    writer: Protection
+    content_type: int
+    content: bytes
+
+
+def _cut(messages: Iterable[Outgoing], mtu: int) -> list[_Piece]:
+    """Cut messages so that they fill each datagram. Protected neighbours share a record."""
+    pieces: list[_Piece] = []
+    size = room = min(mtu, MAX_PLAINTEXT)
+    for writer, message in messages:
+        if message is None:
+            pieces.append(_Piece(writer, CHANGE_CIPHER_SPEC, b"\x01"))
+            room = (room if room > writer.overhead else size) - writer.overhead - 1
+            continue
+        offset, left = 0, len(message.body)
+        while True:
+            shared = bool(writer.epoch and pieces and pieces[-1].writer is writer)
+            overhead = fragments.HEADER_SIZE + (0 if shared else writer.overhead)
+            if room < overhead + min(left, _MIN_FRAGMENT):
+                room, shared, overhead = size, False, fragments.HEADER_SIZE + writer.overhead
+            taken = min(left, room - overhead)
+            before = pieces.pop().content if shared else b""
+            content = before + message.fragment(offset, taken).encode()
+            pieces.append(_Piece(writer, HANDSHAKE, content))
+            room, offset, left = room - overhead - taken, offset + taken, left - taken
+            if not left:
+                break
+    return pieces
+
+
+class Flight:
+    """Our latest flight."""
+
+    __slots__ = (
+        "_backoff",
+        "_config",
+        "_first_sent",
+        "_last_sent",
+        "_mtu",
+        "_pieces",
+        "_queued",
+        "_rtt",
+        "_sent",
+        "answers",
+        "final",
+    )
+
+    def __init__(
+        self,
+        messages: Sequence[Outgoing],
+        *,
+        answers: int,
+        final: bool,
+        mtu: int,
+        rtt: RttEstimator,
+        config: DtlsConfig,
+    ) -> None:
+        self.answers = answers
+        """How many of the peer's messages came before this flight."""
+        self.final = final
+        self._mtu = mtu
+        self._rtt = rtt
+        self._config = config
+        self._pieces = dict(enumerate(_cut(messages, mtu)))
+        self._sent: dict[RecordNumber, int] = {}
+        self._queued = True
+        self._first_sent = self._last_sent = math.inf
+        self._backoff = 1.0
+
+    @property
+    def deadline(self) -> float:
+        if self.final or self._queued:
+            return math.inf
+        wait = max(self._rtt.timeout, self._config.min_retransmit) * self._backoff
+        return self._last_sent + min(wait, self._config.max_retransmit)
+
+    @property
+    def expiry(self) -> float:
+        return math.inf if self.final else self._first_sent + self._config.timeout
+
+    def poll(self, now: float) -> Transmission | None:
+        """What is not yet acknowledged, under new record numbers."""
+        if not self._queued:
+            return None
+        self._queued = False
+        self._first_sent, self._last_sent = min(self._first_sent, now), now
+        datagrams = [b""]
+        for index, (writer, content_type, content) in self._pieces.items():
+            self._sent[writer.epoch, writer.sequence] = index
+            if len(self._sent) > MAX_REMEMBERED:
+                del self._sent[next(iter(self._sent))]
+            record = writer.seal(content_type, content)
+            if len(datagrams[-1]) + len(record) > self._mtu:
+                datagrams.append(b"")
+            datagrams[-1] += record
+        return Transmission("final" if self.final else "flight", tuple(datagrams))
+
+    def handle_timeout(self, now: float) -> None:
+        if now >= self.deadline:
+            self._queued = True
+            self._backoff *= 2
+
+    def defer(self, now: float) -> None:
+        self._last_sent = now
+
+    def ask_again(self, now: float) -> None:
+        """The peer seems to lack the flight. Within a round trip of sending, that is no news."""
+        if now - self._last_sent >= max(self._rtt.smoothed, ACK_INTERVAL):
+            self._queued = True
+
+    def acknowledge(self, numbers: Iterable[RecordNumber], now: float) -> bool:
+        """Take an authentic ACK. Returns whether the whole flight has arrived."""
+        before = len(self._pieces)
+        for number in numbers:
+            self._pieces.pop(self._sent.get(number, -1), None)
+        if 0 < len(self._pieces) < before:
+            self.ask_again(now)
+        return not self._pieces
+
+    def sample_rtt(self, now: float) -> None:
+        """The answer has come. It times the path if nothing else has, and the flight went once."""
+        if not self._rtt.measured and self._first_sent == self._last_sent < now:
+            self._rtt.sample(now - self._first_sent)
+
+
+class Acknowledger:
+    """The records of the peer's latest DTLS 1.3 flight, and when to tell it of them."""
+
+    __slots__ = ("_last_sent", "_numbers", "deadline")
+
+    def __init__(self) -> None:
+        self.deadline = math.inf
+        self._numbers: tuple[RecordNumber, ...] = ()
+        self._last_sent = -math.inf
+
+    def note(self, number: RecordNumber) -> None:
+        if number not in self._numbers:
+            self._numbers = (*self._numbers, number)[-MAX_ACKNOWLEDGED:]
+
+    def schedule(self, time: float) -> None:
+        self.deadline = min(self.deadline, time)
+
+    def repeat(self, now: float) -> None:
+        if now - self._last_sent >= ACK_INTERVAL:
+            self.schedule(now)
+
+    def clear(self) -> None:
+        """Our next flight says that the peer's has arrived."""
+        self._numbers, self.deadline = (), math.inf
+
+    def poll(self, writer: Protection, mtu: int, now: float) -> Transmission | None:
+        if now < self.deadline:
+            return None
+        self.deadline, self._last_sent = math.inf, now
+        numbers = sorted(self._numbers)
+        step = (mtu - writer.overhead - 2) // 16
+        parts = (numbers[start : start + step] for start in range(0, len(numbers), step))
+        return Transmission("ack", tuple(writer.seal(ACK, encode_ack(part)) for part in parts))

@@ -1,0 +1,91 @@
+"""The three checks that authenticate a peer. Each returns a value that only it constructs.
+
+A handshake ends by returning `Verified`, which is made of those values, and `Connection` becomes
+connected in no other way. So a path that skips a check does not pass the type checker.
+"""
+
+import hmac
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+
+from warp.dtls.alerts import Abort, Alert, illegal, incompatible
+from warp.dtls.certificate import FINGERPRINT_ALGORITHMS, fingerprint
+from warp.dtls.messages import CertificateVerify, Finished
+from warp.dtls.signatures import SCHEMES, KeyKind, PublicKey, key_kind
+from warp.dtls.suites import Version
+from warp.parameters import Fingerprint
+
+
+@dataclass(frozen=True, slots=True)
+class PinnedCertificate:
+    """The peer presented the certificate that signalling announced."""
+
+    der: bytes
+    key: PublicKey
+    kind: KeyKind
+
+
+@dataclass(frozen=True, slots=True)
+class ValidSignature:
+    """The holder of that certificate's key took part in this handshake."""
+
+    certificate: PinnedCertificate
+
+
+@dataclass(frozen=True, slots=True)
+class ValidFinished:
+    """Both sides saw the same messages, and have the same keys."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verified:
+    signature: ValidSignature
+    finished: ValidFinished
+
+
+def verify_certificate(chain: Sequence[bytes], pins: Sequence[Fingerprint]) -> PinnedCertificate:
+    """The certificate is parsed only once its fingerprint has matched."""
+    if not chain:
+        raise Abort(Alert.HANDSHAKE_FAILURE, "the peer sent no certificate", "fingerprint-mismatch")
+    _match(chain[0], pins)
+    try:
+        key = x509.load_der_x509_certificate(chain[0]).public_key()
+        return PinnedCertificate(chain[0], cast(PublicKey, key), key_kind(key))
+    except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion) as error:
+        message = f"the peer's certificate cannot be used: {error}"
+        raise incompatible(message, Alert.UNSUPPORTED_CERTIFICATE) from error
+
+
+def _match(der: bytes, pins: Sequence[Fingerprint]) -> None:
+    """Only the fingerprints with the strongest hash count (RFC 8122 §5.1)."""
+    for algorithm in FINGERPRINT_ALGORITHMS:
+        if digests := [pin.digest for pin in pins if pin.algorithm.lower() == algorithm]:
+            actual = fingerprint(der, algorithm)
+            if any(hmac.compare_digest(actual.digest, digest) for digest in digests):
+                return
+            message = f"the peer's certificate has the fingerprint {actual}, not the one announced"
+            break
+    else:
+        message = "no fingerprint with a supported hash was announced for the peer"
+    raise Abort(Alert.BAD_CERTIFICATE, message, "fingerprint-mismatch")
+
+
+def verify_signature(
+    certificate: PinnedCertificate, signed: CertificateVerify, data: bytes, version: Version
+) -> ValidSignature:
+    scheme = SCHEMES.get(signed.scheme)
+    if scheme is None or not scheme.fits(certificate.kind, version):
+        raise illegal(f"the peer's key may not sign with scheme {signed.scheme:#06x}")
+    if not scheme.verifies(certificate.key, signed.signature, data):
+        raise Abort(Alert.DECRYPT_ERROR, "the peer's signature is wrong", "dtls-bad-signature")
+    return ValidSignature(certificate)
+
+
+def verify_finished(finished: Finished, expected: bytes) -> ValidFinished:
+    if not hmac.compare_digest(finished.verify_data, expected):
+        raise Abort(Alert.DECRYPT_ERROR, "the peer's Finished is wrong", "dtls-bad-finished")
+    return ValidFinished()
