@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Literal
+from typing import BinaryIO, Literal
 
 from warp.sdp.error import SdpError
 
@@ -17,6 +17,12 @@ _START = re.compile(r"(?<![\w=])v=0(?=[ \t]*(?:[\r\n]|\Z)|\\+[rn])", re.I)
 _ESCAPED_BREAK = re.compile(r"(?<!\\)(\\+)(?:r\1n|[rn])")
 _JOINT = re.compile(r"""(?<=\\n)(["'])\s*(?:\+\s*)?\1""")
 _QUOTE_MARKS = "> \t"
+
+
+def read_text(file: BinaryIO) -> str:
+    """The text of a saved description: UTF-8, or the UTF-16 that PowerShell writes."""
+    data = file.read(4 * (MAX_SIZE + 2))
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def unwrap(text: str) -> tuple[list[str], int, Type | None]:

@@ -1,0 +1,79 @@
+"""The round trips that a set-up takes, from what the descriptions say. Tests hold it to `warp.sim`.
+
+Times are in round trips from the moment the offer is sent. Signalling is as slow as the path,
+nothing is lost, and each side sends on a pre-negotiated channel as soon as it may.
+"""
+
+from dataclasses import dataclass
+
+OFFERER, ANSWERER = 0, 1
+
+_ONE_WAY = 0.5
+_INFORMED = (1.0, 0.5)
+"""When each side has the other's description."""
+
+_Times = tuple[float, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Pairs hold the offerer's value, then the answerer's."""
+
+    lite: tuple[bool, bool]
+    reachable: tuple[bool, bool]
+    """Whether the other side can send the first check to this one."""
+    dtls_client: int
+    sped: bool
+    snap: bool
+    data: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    dtls_version: str
+    early_data: bool
+    """Whether the DTLS server sends before the client's Finished."""
+    dtls_done: float
+    offerer_first_message: float
+    """When it has received one; without a data section, the first media."""
+    answerer_first_message: float
+
+
+def predict(plan: Plan, dtls_version: str, early_data: bool = False) -> Timing:
+    checks, paths = _ice(plan)
+    client, server = plan.dtls_client, 1 - plan.dtls_client
+    if plan.sped:
+        flight = max((paths if plan.lite[client] else checks)[client] + _ONE_WAY, _INFORMED[server])
+    else:
+        flight = max(paths[client] + _ONE_WAY, paths[server])
+    done = [flight + 2 * _ONE_WAY] * 2
+    done[client] = flight + (_ONE_WAY if dtls_version == "1.3" else 3 * _ONE_WAY)
+    sends = [max(times) for times in zip(done, paths, strict=True)]
+    if plan.data and not plan.snap:
+        sends = _sctp_handshake(sends)
+    elif early_data:
+        sends[server] = max(flight, paths[server])
+    received = [max(sends[1 - side] + _ONE_WAY, done[side]) for side in (OFFERER, ANSWERER)]
+    return Timing(dtls_version, early_data, max(done), *received)
+
+
+def _ice(plan: Plan) -> tuple[_Times, _Times]:
+    """When each side sends its first check, and when it has a pair to send on."""
+
+    def first_check(side: int) -> float:
+        if plan.reachable[1 - side] or plan.lite[1 - side] or not plan.reachable[side]:
+            return _INFORMED[side]
+        return max(_INFORMED[side], _INFORMED[1 - side] + _ONE_WAY)  # A triggered check.
+
+    checks = first_check(OFFERER), first_check(ANSWERER)
+
+    def path(side: int) -> float:
+        return checks[1 - side] + _ONE_WAY if plan.lite[side] else checks[side] + 2 * _ONE_WAY
+
+    return checks, (path(OFFERER), path(ANSWERER))
+
+
+def _sctp_handshake(ready: list[float]) -> list[float]:
+    """Both send INIT; a side is established by the peer's COOKIE ECHO or its own COOKIE ACK."""
+    echo = [max(ready[side] + _ONE_WAY, ready[1 - side]) + _ONE_WAY for side in (0, 1)]
+    return [min(echo[1 - side] + _ONE_WAY, echo[side] + 2 * _ONE_WAY) for side in (0, 1)]
