@@ -1,1 +1,24 @@
-"""WebRTC set-up in one round trip."""
+"""WebRTC set-up in one round trip.
+
+The names here load their modules on first use, so `import warp` costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from warp.aio import Call, CallEnded, connect, listen
+    from warp.config import Config
+    from warp.reason import Reason
+    from warp.session import Session
+    from warp.transport import Transport
+
+__all__ = ["Call", "CallEnded", "Config", "Reason", "Session", "Transport", "connect", "listen"]
+
+_HOMES = {"Config": "config", "Reason": "reason", "Session": "session", "Transport": "transport"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'warp' has no attribute {name!r}")
+    return getattr(import_module(f"warp.{_HOMES.get(name, 'aio')}"), name)

@@ -1,0 +1,83 @@
+"""Simulated calls as the commands want them: by switch, many at a time, and summed up."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from instant_connect.sim import run_instant
+from warp import trace
+from warp.config import Config
+from warp.sim import Link, Run, Scenario, run_call
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Switches:
+    """The options of `warp simulate`. Both sides get the same."""
+
+    dtls: str = "1.3"
+    sped: bool = True
+    snap: bool = True
+    dcep: bool = False
+    post_quantum: bool = False
+    instant: bool = False
+
+    def scenario(self, link: Link) -> Scenario:
+        changes: dict[str, object] = {"sped": self.sped, "snap": self.snap}
+        if self.dtls == "1.2":
+            changes["dtls__versions"] = ("1.2",)
+        if self.post_quantum:
+            changes["dtls__key_shares"] = ("X25519MLKEM768",)
+        return Scenario(
+            link=link,
+            client=Config().replace(**changes),
+            server=Config.server(**changes),
+            dcep=self.dcep,
+            instant=self.instant,
+        )
+
+
+def simulate(scenario: Scenario, seed: int = 0, *, linger: float = 0) -> Run:
+    """One call. With `scenario.instant` it starts from a real ticket."""
+    return (run_instant if scenario.instant else run_call)(scenario, seed, linger=linger)
+
+
+def analyse(run: Run) -> trace.Analysis:
+    """What the tracer makes of the client's capture, with the descriptions and the keys."""
+    offer, answer = run.descriptions
+    return trace.analyse(run.datagrams, offer=offer, answer=answer, keylog=run.keylog)
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    runs: int
+    failed: int
+    measures: dict[str, dict[str, float | None]]
+    """`p50`, `p95` and `mean` of each measure, over the runs that did not fail."""
+
+
+def summarise(runs: Iterable[Run]) -> Summary:
+    names = "dtls_done_ms client_first_message_ms server_first_message_ms both_messages_ms"
+    columns: dict[str, list[float]] = {name: [] for name in [*names.split(), "setup_bytes"]}
+    total = 0
+    for run in runs:
+        total += 1
+        if run.both_messages is not None:
+            times = run.dtls_done, run.client_first_message, run.server_first_message
+            values = [1000 * time for time in (*times, run.both_messages) if time is not None]
+            for column, value in zip(columns.values(), [*values, run.setup_bytes], strict=True):
+                column.append(value)
+    failed = total - len(columns["setup_bytes"])
+    return Summary(total, failed, {name: spread(values) for name, values in columns.items()})
+
+
+def spread(values: Sequence[float]) -> dict[str, float | None]:
+    """Percentiles are by nearest rank, so each is a value that was really seen."""
+    if not values:
+        return {"p50": None, "p95": None, "mean": None}
+    ordered = sorted(values)
+    return {
+        "p50": round(ordered[math.ceil(0.50 * len(ordered)) - 1], 3),
+        "p95": round(ordered[math.ceil(0.95 * len(ordered)) - 1], 3),
+        "mean": round(statistics.fmean(ordered), 3),
+    }

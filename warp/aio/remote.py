@@ -1,0 +1,64 @@
+"""What a full agent's driver does about the peer's candidates: names, loopback and past RTTs."""
+
+import dataclasses
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import suppress
+
+from warp.aio.port import Machine, Port
+from warp.ice.candidates import is_loopback, is_name
+from warp.parameters import Candidate
+from warp.session import Session
+from warp.transport import Transport
+
+_MAX_NAMES = 16
+"""mDNS names looked up for one description."""
+_MAX_REMEMBERED = 1024
+
+_rtts: OrderedDict[str, float] = OrderedDict()
+
+
+def reach(port: Port, machine: Machine, candidates: Sequence[Candidate]) -> None:
+    """Call it with the remote candidates that `machine` has just been given."""
+    transport = machine.transport if isinstance(machine, Session) else machine
+    if transport.config.ice.lite:
+        return
+    usable = [candidate for candidate in candidates if candidate.protocol == "udp"]
+    for candidate in [named for named in usable if is_name(named.host)][:_MAX_NAMES]:
+        port.spawn(_resolve(port, machine, candidate))
+    for candidate in usable:
+        if port.automatic and is_loopback(candidate.host):
+            _bind_loopback(port, "::1" if ":" in candidate.host else "127.0.0.1")
+        if candidate.host in _rtts and not transport.rtt.measured:
+            transport.rtt.reset(_rtts[candidate.host])
+
+
+def remember_rtt(transport: Transport) -> None:
+    """Keep the path's RTT, so that the timers of the next call to that host start right."""
+    if transport.path and transport.rtt.measured and not transport.config.ice.lite:
+        host = transport.path.remote[0]
+        _rtts[host] = transport.rtt.smoothed
+        _rtts.move_to_end(host)
+        if len(_rtts) > _MAX_REMEMBERED:
+            _rtts.popitem(last=False)
+
+
+def _bind_loopback(port: Port, host: str) -> None:
+    if all(address[0] != host for address in port.addresses):
+        with suppress(OSError):  # A machine may have no IPv6.
+            port.bind(host)
+
+
+async def _resolve(port: Port, machine: Machine, candidate: Candidate) -> None:
+    from aioice import ice
+
+    subscriber = object()
+    try:
+        host = await (await ice.get_or_create_mdns_protocol(subscriber)).resolve(candidate.host)
+    except Exception:  # No multicast, or not a DNS name. The peer's checks may still find us.
+        return
+    finally:
+        await ice.unref_mdns_protocol(subscriber)
+    if host and machine.reason is None:
+        machine.add_remote_candidate(dataclasses.replace(candidate, host=host), port.now())
+        port.wake(machine)

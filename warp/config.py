@@ -1,0 +1,62 @@
+"""Every optimisation, role, timer and size of a call, in one object."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from warp.dtls import DtlsConfig
+from warp.ice import IceConfig
+from warp.negotiation import DEFAULT_CODECS
+from warp.parameters import Codec
+from warp.sctp import SctpConfig
+
+_MTU_RANGE = range(576, 16385)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Config:
+    """The defaults are full WARP with a full ICE agent; `Config.server()` is the lite one."""
+
+    sped: bool = True
+    """Carry the DTLS handshake in ICE checks."""
+    snap: bool = True
+    """Exchange SCTP's INIT in the descriptions."""
+    early_data: bool = True
+    """Let a DTLS 1.3 server send, before the client's Finished, what is marked `early`."""
+    setup: Literal["passive", "active"] = "passive"
+    """The DTLS role when answering an offer that leaves it open. A passive server sends first."""
+    mtu: int = 1200
+    """The largest UDP payload."""
+    repeats: int = 6
+    """With SPED, how often an unacknowledged flight and the first data are sent again at the
+    pace of checks, before the DTLS and SCTP timers take over."""
+    libwebrtc_gap: float = 0.005
+    """Seconds between a response to libwebrtc and the early data after it. Data that arrives
+    together with its first response makes it withhold its Finished."""
+    ice: IceConfig = field(default_factory=IceConfig)
+    dtls: DtlsConfig = field(default_factory=DtlsConfig)
+    sctp: SctpConfig = field(default_factory=SctpConfig)
+    codecs: Mapping[str, Sequence[Codec]] = field(default_factory=lambda: DEFAULT_CODECS)
+    """The codecs to offer and accept, by kind. A section with none of them is rejected."""
+
+    def __post_init__(self) -> None:
+        if self.mtu not in _MTU_RANGE:
+            raise ValueError(f"mtu must be from {_MTU_RANGE[0]} to {_MTU_RANGE[-1]} bytes")
+        if self.setup not in ("passive", "active"):
+            raise ValueError("setup must be 'passive' or 'active'")
+
+    @classmethod
+    def server(cls, **changes: Any) -> Self:
+        """For a server with a public address: ICE-lite and passive, as WARP recommends."""
+        return cls().replace(**{"ice__lite": True, **changes})
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with changes. `ice__check_interval=0.02` changes a field of `ice`."""
+        config = self
+        for name, value in changes.items():
+            layer, nested, inner = name.partition("__")
+            if nested:
+                value = dataclasses.replace(getattr(config, layer), **{inner: value})
+            config = dataclasses.replace(config, **{layer: value})
+        return config

@@ -1,0 +1,93 @@
+"""What a `Transport` and a `Session` report through `poll_event`."""
+
+from dataclasses import dataclass
+
+from warp.channels import ChannelClosed, ChannelDrained, ChannelOpened, MessageReceived
+from warp.reason import Closed
+from warp.rtp import RtcpPacket, RtpPacket
+from warp.wire import Address
+
+__all__ = [
+    "ChannelClosed",
+    "ChannelDrained",
+    "ChannelOpened",
+    "Closed",
+    "Connected",
+    "DataReceived",
+    "EarlyWritable",
+    "MediaReceived",
+    "MessageReceived",
+    "PathSelected",
+    "ReportsReceived",
+    "RtcpReceived",
+    "RtpReceived",
+    "SessionEvent",
+    "TransportEvent",
+]
+
+
+@dataclass(slots=True)
+class PathSelected:
+    """Data goes between these addresses from now on."""
+
+    local: Address
+    remote: Address
+
+
+@dataclass(slots=True)
+class EarlyWritable:
+    """What is sent with `early=True` now leaves at once, to a peer that is not yet verified."""
+
+
+@dataclass(slots=True)
+class Connected:
+    """The peer has proved that it holds the certificate with the signalled fingerprint."""
+
+
+@dataclass(slots=True)
+class DataReceived:
+    """One decrypted DTLS record: in WebRTC, an SCTP packet."""
+
+    data: bytes
+
+
+@dataclass(slots=True)
+class RtpReceived:
+    """One decrypted RTP packet."""
+
+    data: bytes
+
+
+@dataclass(slots=True)
+class RtcpReceived:
+    """One decrypted compound RTCP packet."""
+
+    data: bytes
+
+
+@dataclass(slots=True)
+class MediaReceived:
+    """An RTP packet of the media section `mid`."""
+
+    mid: str
+    packet: RtpPacket
+
+
+@dataclass(slots=True)
+class ReportsReceived:
+    """RTCP reports and feedback. The session has already taken its statistics from them."""
+
+    packets: list[RtcpPacket]
+
+
+_Common = PathSelected | EarlyWritable | Connected | Closed
+TransportEvent = _Common | DataReceived | RtpReceived | RtcpReceived
+SessionEvent = (
+    _Common
+    | ChannelOpened
+    | MessageReceived
+    | ChannelDrained
+    | ChannelClosed
+    | MediaReceived
+    | ReportsReceived
+)

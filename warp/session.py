@@ -1,0 +1,410 @@
+"""One call: a transport, its data channels and its RTP streams, sans-IO.
+
+It is driven exactly like a `Transport`. Descriptions go in and out as dataclasses; `warp.sdp`
+turns them into text.
+"""
+
+import dataclasses
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from warp import dtls
+from warp.channels import Channel, Channels
+from warp.config import Config
+from warp.events import (
+    Connected,
+    DataReceived,
+    EarlyWritable,
+    MediaReceived,
+    MessageReceived,
+    PathSelected,
+    ReportsReceived,
+    RtcpReceived,
+    RtpReceived,
+    SessionEvent,
+)
+from warp.negotiation import Agreement, Negotiator
+from warp.parameters import Candidate, Codec, Description, Direction, IceCredentials, Identity
+from warp.reason import Closed, Reason, StateError
+from warp.rtp import RtpPacket, Streams
+from warp.rtt import RttEstimator
+from warp.sctp import Association
+from warp.transport import HANG_UP, Transport
+from warp.wire import Address, Datagram, Entropy
+
+_RECORD_OVERHEAD = 37
+"""DTLS 1.2's header, explicit nonce and tag: the most that any of our suites adds."""
+_MILESTONES: dict[type, str] = {
+    PathSelected: "path",
+    EarlyWritable: "early",
+    Connected: "connected",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Features:
+    """What a call really uses. Final once it is connected."""
+
+    sped: bool
+    snap: bool
+    dtls_version: str | None
+    group: str | None
+    post_quantum: bool
+
+
+class Session:
+    """One side of a call."""
+
+    def __init__(
+        self,
+        config: Config | None = None,
+        *,
+        certificate: dtls.Certificate | None = None,
+        identity: Identity | None = None,
+        rtt: RttEstimator | None = None,
+        entropy: Entropy = os.urandom,
+        keylog: Callable[[str], None] | None = None,
+    ) -> None:
+        """`keylog` gets the lines of an SSLKEYLOGFILE. `rtt` may hold an earlier call's value."""
+        config = config or Config()
+        identity = identity or Identity.generate(entropy)
+        self.transport = Transport(
+            config,
+            certificate=certificate,
+            credentials=identity.ice,
+            rtt=rtt,
+            entropy=entropy,
+            keylog=keylog,
+        )
+        self.streams = Streams(identity.cname, entropy)
+        """The RTP streams, for their statistics."""
+        self.agreement: Agreement | None = None
+        """The result of the latest offer and answer."""
+        self.milestones: dict[str, float] = {}
+        """When these first happened: `negotiated`, `path`, `early`, `connected`, `message`
+        (received) and `media` (received)."""
+        self._entropy = entropy
+        self._sctp = Association(
+            config.sctp,
+            tag=identity.sctp_tag,
+            tsn=identity.sctp_tsn,
+            mtu=config.mtu - _RECORD_OVERHEAD,
+            rtt=self.transport.rtt,
+            entropy=entropy,
+        )
+        self._channels = Channels(self._sctp)
+        self._negotiator = Negotiator(
+            identity,
+            sctp_init=self._sctp.init if config.snap else None,
+            max_message_size=config.sctp.max_message_size,
+            setup=config.setup,
+            codecs=config.codecs,
+            entropy=entropy,
+        )
+        self._events: deque[SessionEvent] = deque()
+        self._sctp_running = False
+        self._sctp_touched = False
+        self._sctp_timer = math.inf
+        self._sctp_time = 0.0
+        """When SCTP last had input."""
+        self._confirmed = False
+        self._shutting_down = False
+
+    @property
+    def ufrags(self) -> tuple[str, ...]:
+        return self.transport.ufrags
+
+    @property
+    def reason(self) -> Reason | None:
+        """Why the call ended, once it has."""
+        return self.transport.reason
+
+    @property
+    def features(self) -> Features:
+        connection = self.transport.dtls
+        data = self.agreement.data if self.agreement else None
+        return Features(
+            sped=self.transport.sped,
+            snap=bool(data and data.remote_init),
+            dtls_version=connection.version if connection else None,
+            group=connection.group if connection else None,
+            post_quantum=bool(connection and connection.post_quantum),
+        )
+
+    def add_media(
+        self, kind: str, direction: Direction = "sendrecv", codecs: Sequence[Codec] | None = None
+    ) -> str:
+        """Put an `audio` or `video` section in the next offer. Returns its mid."""
+        return self._negotiator.add_media(kind, direction, codecs)
+
+    def stop_media(self, mid: str) -> None:
+        """Reject a section in the next offer."""
+        self._negotiator.stop_media(mid)
+
+    def open_channel(
+        self,
+        label: str = "",
+        *,
+        id: int | None = None,
+        ordered: bool = True,
+        max_retransmits: int | None = None,
+        max_lifetime: float | None = None,
+        protocol: str = "",
+    ) -> Channel:
+        """With an `id` the channel is pre-negotiated, and the peer opens the same; else by DCEP."""
+        self._require_open()
+        channel = self._channels.open(
+            label,
+            id=id,
+            ordered=ordered,
+            max_retransmits=max_retransmits,
+            max_lifetime=max_lifetime,
+            protocol=protocol,
+        )
+        self._negotiator.add_data()
+        self._sctp_touched = True
+        return channel
+
+    def close_channel(self, channel: Channel) -> None:
+        """Close a channel once what is queued on it has been delivered."""
+        self._channels.close(channel)
+        self._sctp_touched = True
+
+    def add_local_candidate(self, candidate: Candidate, now: float) -> None:
+        self.transport.add_local_candidate(candidate, now)
+
+    def add_remote_candidate(self, candidate: Candidate, now: float) -> None:
+        self.transport.add_remote_candidate(candidate, now)
+
+    def create_offer(self, *, ice_restart: bool = False) -> Description:
+        """The first offer, or a later one for what has changed."""
+        self._require_open()
+        if ice_restart and self.agreement:
+            self.transport.restart_ice()
+        return self._negotiator.offer(self.transport.local)
+
+    def accept_offer(self, offer: Description, now: float) -> Description:
+        """Returns the answer. Raises `NegotiationError`, and changes nothing, if there is none."""
+        self._require_open()
+        local = self.transport.local
+        restart = self.agreement and self.agreement.remote.ice != offer.transport.ice
+        if restart:
+            local = dataclasses.replace(local, ice=IceCredentials.generate(self._entropy))
+        answer = self._negotiator.answer(offer, local)
+        if restart:
+            self.transport.restart_ice(local.ice)
+        self._apply(now)
+        return answer
+
+    def accept_answer(self, answer: Description, now: float) -> None:
+        """The first packet leaves at the next poll, and none before."""
+        self._require_open()
+        self._negotiator.accept(answer)
+        self._apply(now)
+
+    def send(
+        self, channel: Channel, message: str | bytes, now: float, *, early: bool = False
+    ) -> None:
+        """Queue a message. It leaves once the peer is verified.
+
+        With `early=True` a server sends it a round trip sooner, to whoever knows the ICE password.
+        """
+        self._require_open()
+        self._channels.send(channel, message, now, early=early)
+        self._sctp_touched = True
+
+    def set_backlog(self, size: int) -> None:
+        """Say how many bytes of messages the application has yet to read, to slow the peer."""
+        self._channels.set_backlog(size)
+        self._sctp_touched = True
+
+    def send_frame(
+        self,
+        mid: str,
+        payload: bytes,
+        now: float,
+        *,
+        samples: int | None = None,
+        marker: bool = False,
+        early: bool = False,
+    ) -> bool:
+        """Send one encoded frame, such as an Opus packet. Returns False if it had to be dropped:
+        media is not queued for a call that is not ready or a section that does not send."""
+        if not self._may_send_media(early):
+            return False
+        packet = self.streams.send_frame(mid, payload, now, samples=samples, marker=marker)
+        if packet is not None:
+            self.transport.send_rtp(packet, early=early)
+        return packet is not None
+
+    def send_packet(self, mid: str, packet: RtpPacket, now: float, *, early: bool = False) -> bool:
+        """Like `send_frame`, for a packet that the caller has made or is forwarding."""
+        data = self.streams.send_packet(mid, packet, now) if self._may_send_media(early) else None
+        if data is not None:
+            self.transport.send_rtp(data, early=early)
+        return data is not None
+
+    def send_rtcp(self, packet: bytes) -> bool:
+        """Send RTCP of the application's, such as feedback on video. Reports go by themselves."""
+        if possible := self._may_send_media(early=False):
+            self.transport.send_rtcp(packet)
+        return possible
+
+    def shutdown(self, now: float) -> None:
+        """Close once the peer has all the messages sent so far."""
+        if self._sctp_running and self._sctp.established and self.transport.connected:
+            self._shutting_down = self._sctp_touched = True
+            self._sctp.shutdown()
+        else:
+            self.close(now)
+
+    def close(self, now: float, reason: Reason = HANG_UP) -> None:
+        """Close at once. Poll once more for the datagrams that tell the peer."""
+        if self.transport.connected:
+            self._send_sctp(now)
+        self.transport.close(reason)
+        self._take_transport_events(now)
+
+    def receive(self, data: bytes, remote: Address, local: Address, now: float) -> bool:
+        """Take a datagram. Returns whether it was recognised as belonging to this call."""
+        accepted = self.transport.receive(data, remote, local, now)
+        self._take_transport_events(now)
+        return accepted
+
+    def poll_event(self) -> SessionEvent | None:
+        if self._sctp_touched and not self._events:
+            self._take_channel_events()
+        return self._events.popleft() if self._events else None
+
+    def poll_transmit(self, now: float) -> Datagram | None:
+        transport = self.transport
+        if datagram := transport.poll_transmit(now):
+            return datagram
+        # SCTP starts its timers when it is polled, so not while its packets would have to wait.
+        if self._sctp_touched and transport.ready and self._send_sctp(now):
+            return transport.poll_transmit(now)
+        return None
+
+    def next_deadline(self) -> float | None:
+        deadline = self.transport.next_deadline()
+        if deadline is None:
+            return None
+        report = self.streams.next_deadline() if self.transport.connected else None
+        return min(deadline, self._sctp_timer, deadline if report is None else report)
+
+    def handle_timeout(self, now: float) -> None:
+        self.transport.handle_timeout(now)
+        if now >= self._sctp_timer:
+            self._sctp_time = now
+            self._sctp.handle_timeout(now)
+            self._sctp_timer = math.inf
+            self._sctp_touched = True
+        if self.transport.connected and (report := self.streams.poll_rtcp(now)):
+            self.transport.send_rtcp(report)
+        self._take_transport_events(now)
+
+    def _require_open(self) -> None:
+        if self.transport.reason:
+            raise StateError(f"the call has ended ({self.transport.reason})")
+
+    def _may_send_media(self, early: bool) -> bool:
+        transport = self.transport
+        return (transport.connected or (early and transport.early_writable)) and transport.has_srtp
+
+    def _apply(self, now: float) -> None:
+        previous, agreement = self.agreement, self._negotiator.agreement
+        assert agreement
+        self.agreement = agreement
+        self.milestones.setdefault("negotiated", now)
+        self.streams.configure(agreement.media, now)
+        if (data := agreement.data) and not (previous and previous.data):
+            self._sctp.start(
+                now,
+                remote_init=data.remote_init,
+                local_port=data.local_port,
+                remote_port=data.remote_port,
+                max_message_size=data.max_message_size,
+            )
+            self._channels.start(dtls_client=agreement.dtls_client)
+            self._sctp_running = self._sctp_touched = True
+        if previous:
+            self.transport.resume_ice(agreement.remote, controlling=agreement.controlling, now=now)
+        else:
+            self.transport.start(
+                agreement.remote,
+                controlling=agreement.controlling,
+                dtls_client=agreement.dtls_client,
+                now=now,
+            )
+        self._take_transport_events(now)
+
+    def _send_sctp(self, now: float) -> bool:
+        """Hand the transport all that SCTP may send. Returns whether there was anything."""
+        transport, early = self.transport, not self.transport.connected
+        if not self._sctp_running or (early and not transport.early_writable):
+            return False
+        sent = False
+        while packet := self._sctp.poll_transmit(now, early=early):
+            transport.send_data(packet, early=early)
+            sent = True
+        timer = self._sctp.next_deadline()
+        self._sctp_timer = math.inf if timer is None else timer
+        self._sctp_touched = False
+        self._take_channel_events()
+        return sent
+
+    def _take_transport_events(self, now: float) -> None:
+        while event := self.transport.poll_event():
+            if isinstance(event, DataReceived):
+                self._receive_sctp(event.data, now)
+            elif isinstance(event, RtpReceived):
+                if media := self.streams.receive_rtp(event.data, now):
+                    self.milestones.setdefault("media", now)
+                    self._events.append(MediaReceived(*media))
+            elif isinstance(event, RtcpReceived):
+                self._events.append(ReportsReceived(self.streams.receive_rtcp(event.data, now)))
+            else:
+                self._take_channel_events()
+                self._sctp_touched = True
+                if isinstance(event, Closed):
+                    self._sctp_running = False
+                else:
+                    self.milestones.setdefault(_MILESTONES[type(event)], now)
+                self._events.append(event)
+
+    def _receive_sctp(self, packet: bytes, now: float) -> None:
+        if not self._sctp_running:
+            return
+        self._sctp_time = now
+        self._sctp.receive(packet, now)
+        self._sctp_touched = True
+        if not self._confirmed and self._sctp.acknowledged:
+            self._confirmed = True
+            self.transport.confirm_data()
+        if "message" not in self.milestones:
+            self._take_channel_events()
+            if any(isinstance(event, MessageReceived) for event in self._events):
+                self.milestones["message"] = now
+
+    def _take_channel_events(self) -> None:
+        while self._sctp_running and (event := self._channels.poll_event()):
+            if isinstance(event, Closed):
+                self._on_sctp_closed(event.reason)
+            else:
+                self._events.append(event)
+
+    def _on_sctp_closed(self, reason: Reason) -> None:
+        """The call ends with its association, unless the peer chose to go on with media alone."""
+        transport = self.transport
+        while transport.connected and (packet := self._sctp.poll_transmit(self._sctp_time)):
+            transport.send_data(packet)
+        self._sctp_running = False
+        self._sctp_timer = math.inf
+        if self._shutting_down:
+            transport.close(reason if reason.error else HANG_UP)
+        elif not (reason.remote and self.agreement and self.agreement.media):
+            transport.close(reason)
+        self._take_transport_events(self._sctp_time)
