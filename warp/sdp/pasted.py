@@ -16,6 +16,7 @@ _TYPE = re.compile(r"""\btype\\*["']?\s{0,9}[:=]\s{0,9}\\*["']?(offer|answer|pra
 _START = re.compile(r"(?<![\w=])v=0(?=[ \t]*(?:[\r\n]|\Z)|\\+[rn])", re.I)
 _ESCAPED_BREAK = re.compile(r"(?<!\\)(\\+)(?:r\1n|[rn])")
 _JOINT = re.compile(r"""(?<=\\n)(["'])\s*(?:\+\s*)?\1""")
+_LITERAL_MARKS = ("'", '"', "`")
 _QUOTE_MARKS = "> \t"
 
 
@@ -38,6 +39,8 @@ def unwrap(text: str) -> tuple[list[str], int, Type | None]:
     if body[3:].lstrip(" \t").startswith("\\"):
         body, after = _unescape(body, before[-1:])
         return _split(body), 1, _find_type(before + after)
+    if before.endswith(_LITERAL_MARKS):
+        body = body.partition(before[-1])[0]
     above = _split(before)
     lines = _split(body)
     if above[-1].lstrip().startswith(">"):
@@ -72,7 +75,7 @@ def _unescape(body: str, opening: str) -> tuple[str, str]:
                 if _START.search(after):
                     raise several_descriptions(None)
                 return body, after
-    if opening in ("'", '"', "`"):
+    if opening in _LITERAL_MARKS:
         body, _, after = body.partition(opening)
         if _START.search(after):
             raise several_descriptions(None)

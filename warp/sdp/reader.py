@@ -105,7 +105,7 @@ class Reading:
         document = self.document
         if not document.media:
             problem = "there is no m= section; add a track or a data channel before the offer"
-            self.errors.append(SdpError(problem, document.session.line, "no-sections"))
+            self.errors = [SdpError(problem, document.session.line, "no-sections")]
             return
         # With every section rejected, the first may still repeat the transport.
         self.tagged = self.tagged or document.media[0]
