@@ -47,7 +47,7 @@ def run(
     exchange = yield from expect(ServerKeyExchange)
     signed = hello.random + answer.random + ecdh_parameters(exchange.group, exchange.public)
     signature = verify_signature(pinned, exchange.signed, signed, "1.2")
-    group = handshake.accept_group(exchange.group, "1.2")
+    group = handshake.accept_group(exchange.group, hello, "1.2")
 
     message = yield from expect(CertificateRequest12, ServerHelloDone)
     request = message if isinstance(message, CertificateRequest12) else None

@@ -85,7 +85,7 @@ def _send_second_hello(
     check_extensions(retry.extensions, offered, {*_IN_HELLO, Extension.COOKIE})
     extensions = dict(hello.extensions)
     if wanted := retry.key_share:
-        group = handshake.accept_group(wanted[0], "1.3")
+        group = handshake.accept_group(wanted[0], hello, "1.3")
         if group.id in shares:
             raise illegal("the HelloRetryRequest asks for a share that was sent")
         shares = {group.id: group.offer(handshake.entropy)}
@@ -112,7 +112,7 @@ def _shared_secret(
     group, public = key_share
     if group not in shares:
         raise illegal(f"the server chose group {group:#06x}, for which no share was sent")
-    handshake.accept_group(group, "1.3")
+    handshake.accept_group(group, hello, "1.3")
     return finish_share(shares[group], public)
 
 

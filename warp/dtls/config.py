@@ -17,6 +17,9 @@ class DtlsConfig:
     key_shares: Sequence[str] = ("X25519",)
     """The groups for which a DTLS 1.3 client sends a share at once. If none of them is in
     `groups`, the first of `groups` is used; if this is empty, the server is asked to choose."""
+    retry_groups: Sequence[str] = ("X25519", "P-256")
+    """Which other `groups` a client lists beside its shares; all, if this names none of them.
+    OpenSSL pays a round trip to get P-384 or the hybrid whenever they are listed."""
     suites: Sequence[str] = tuple(SUITES_BY_NAME)
     srtp_profiles: Sequence[int] = (0x0007, 0x0008, 0x0001)
     """IANA ids: AES-128-GCM, AES-256-GCM, AES-128-CM with an 80-bit tag. Empty for no SRTP."""
@@ -31,6 +34,7 @@ class DtlsConfig:
         _check_names("versions", self.versions, VERSIONS)
         _check_names("groups", self.groups, GROUPS_BY_NAME)
         _check_names("key_shares", self.key_shares, GROUPS_BY_NAME)
+        _check_names("retry_groups", self.retry_groups, GROUPS_BY_NAME)
         _check_names("suites", self.suites, SUITES_BY_NAME)
         _check_names("srtp_profiles", self.srtp_profiles, SRTP_PROFILES)
         if not self.usable_versions():

@@ -6,7 +6,7 @@ Nothing here knows what the messages say.
        ^                |
        +----------------+  the timer, a partial ACK, or the peer's previous flight again
 
-DTLS 1.2's last flight gets no answer. It has no timer, and stays for as long as it may be asked for.
+DTLS 1.2's last flight gets no answer. It has no timer, and stays in case it is asked for.
 """
 
 import math

@@ -121,9 +121,9 @@ class Handshake:
                 return {Extension.USE_SRTP: encode_use_srtp([profile])}
         return {}
 
-    def accept_group(self, group_id: int, version: Version) -> Group:
+    def accept_group(self, group_id: int, hello: ClientHello, version: Version) -> Group:
         for group in self.config.groups_for(version):
-            if group.id == group_id:
+            if group.id == group_id and group_id in hello.groups:
                 self.negotiated.group = group
                 return group
         raise illegal(f"the server chose group {group_id:#06x}, which was not offered")

@@ -70,7 +70,6 @@ def run_server(handshake: Handshake) -> Steps[Verified]:
 
 
 def _make_shares(handshake: Handshake) -> dict[int, Share]:
-    """In the order of `supported_groups`, as RFC 8446 §4.2.8 demands."""
     wanted, groups = handshake.config.key_shares, handshake.config.groups_for("1.3")
     chosen = [group for group in groups if group.name in wanted] or (groups[:1] if wanted else [])
     return {group.id: group.offer(handshake.entropy) for group in chosen}
@@ -80,8 +79,11 @@ def _make_hello(
     handshake: Handshake, versions: list[Version], shares: dict[int, Share]
 ) -> ClientHello:
     config = handshake.config
+    others = config.groups_for(versions[0])
+    if shares:
+        others = [group for group in others if group.name in config.retry_groups] or others
     # The groups with a share go first, lest a server pay a round trip to honour our order.
-    groups = dict.fromkeys([*shares, *(group.id for group in config.groups_for(versions[0]))])
+    groups = dict.fromkeys([*shares, *(group.id for group in others)])
     extensions: Extensions = {
         Extension.SUPPORTED_GROUPS: encode_ids(groups),
         Extension.SIGNATURE_ALGORITHMS: encode_ids(SCHEMES),
