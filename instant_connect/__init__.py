@@ -1,1 +1,54 @@
-"""Instant Connect: one UDP packet starts a call on a server that has stored nothing."""
+"""Instant Connect: one UDP packet starts a call on a server that has stored nothing.
+
+Names load on first use, so that a relay or another stack's server does not import aiohttp's
+server or Prometheus for nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from instant_connect.admission import Admission, Capacity
+    from instant_connect.client import Client, ClientCall, SignallingError
+    from instant_connect.keys import KeyFile, KeyFileError, Keys
+    from instant_connect.ratelimit import RateLimit
+    from instant_connect.server import Grant, Server, ServerCall
+    from instant_connect.signalling import signalling_app
+    from instant_connect.ticket import DoesNotFit, Issuer, Refused, Ticket
+
+__all__ = [
+    "Admission",
+    "Capacity",
+    "Client",
+    "ClientCall",
+    "DoesNotFit",
+    "Grant",
+    "Issuer",
+    "KeyFile",
+    "KeyFileError",
+    "Keys",
+    "RateLimit",
+    "Refused",
+    "Server",
+    "ServerCall",
+    "SignallingError",
+    "Ticket",
+    "signalling_app",
+]
+
+_MODULES = {
+    "admission": ("Admission", "Capacity"),
+    "client": ("Client", "ClientCall", "SignallingError"),
+    "keys": ("KeyFile", "KeyFileError", "Keys"),
+    "ratelimit": ("RateLimit",),
+    "server": ("Grant", "Server", "ServerCall"),
+    "signalling": ("signalling_app",),
+    "ticket": ("DoesNotFit", "Issuer", "Refused", "Ticket"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

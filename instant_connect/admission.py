@@ -147,10 +147,13 @@ class Admission(Generic[T]):
         self._half_open.pop(ufrag, None)
         self.cancel(self._fallbacks.get(ufrag, ""))
 
-    def ended(self, ufrag: str) -> None:
-        """If a ticket's call ends unverified, its fallback may start after all."""
+    def ended(self, ufrag: str, *, failed: bool = True) -> None:
+        """If a ticket's call fails unverified, its fallback may start after all. Not so if one side
+        chose to hang up."""
         self._calls.discard(ufrag)
         self._half_open.pop(ufrag, None)
+        if not failed:
+            self.cancel(self._fallbacks.get(ufrag, ""))
 
     def overdue(self, now: float) -> list[str]:
         """The half-open calls that have had their time. Ask about once a second."""

@@ -131,6 +131,8 @@ class Server:
         """May be replaced at any time."""
         self.ticket_config: Callable[[Ticket], Config] = lambda ticket: self.config
         """Chooses the configuration of a call that a ticket starts."""
+        self.keylog = aio.keylog_from_environment()
+        """Gets the DTLS secrets of later calls. May be replaced."""
         self.calls: dict[str, ServerCall] = {}
         """By id."""
         self.draining = False
@@ -147,7 +149,6 @@ class Server:
         self.metrics = Metrics(self.admission)
         self._application = application
         self._clock = clock
-        self._keylog = aio.keylog_from_environment()
         self._by_ufrag: dict[str, ServerCall] = {}
         # The admission holds these, and lets them go when their time is up.
         self._expected: weakref.WeakValueDictionary[str, _Prepared] = weakref.WeakValueDictionary()
@@ -176,7 +177,7 @@ class Server:
             _lite(grant.config or self.config),
             certificate=keys.current.certificate,
             identity=dataclasses.replace(identity, ice=ice),
-            keylog=self._keylog,
+            keylog=self.keylog,
         )
         answer = session.accept_offer(offer, self.port.now())
         transport = dataclasses.replace(
@@ -219,7 +220,7 @@ class Server:
         return prepared is not None and self.admission.cancel(prepared.session.ufrags[0])
 
     async def drain(self, timeout: float | None = None) -> bool:
-        """Take no more offers or tickets, and wait for the calls to end. Returns whether all did."""
+        """Refuse offers and tickets, and wait for the calls to end. Returns whether all did."""
         self.draining = True
         self.admission.accepts_tickets = False
         try:
@@ -296,7 +297,7 @@ class Server:
             ticket.configure(self.ticket_config(ticket)),
             certificate=ticket.certificate,
             identity=ticket.identity,
-            keylog=self._keylog,
+            keylog=self.keylog,
         )
         session.accept_offer(ticket.offer, now)
         terms = ticket.terms
@@ -334,8 +335,8 @@ class Server:
         self.metrics.connected(call.instant, call.features)
 
     def _ended(self, ufrag: str) -> None:
-        self.admission.ended(ufrag)
         call = self._by_ufrag.pop(ufrag)
+        self.admission.ended(ufrag, failed=bool(call.reason and call.reason.error))
         del self.calls[call.id]
         self.metrics.ended(call.instant, call.started, call.session)
 

@@ -1,0 +1,261 @@
+"""The Python client: it keeps a fresh ticket, and races it against ordinary signalling.
+
+Each path has its own session and port, made before the click. The server lets only one of them
+past ICE, so the client simply takes the one that connects.
+"""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+import aiohttp
+
+from instant_connect.remote import Remote, Reply, SignallingError
+from warp import aio, sdp
+from warp.config import Config
+from warp.dtls import Certificate
+from warp.parameters import Description
+from warp.reason import Reason, StateError
+from warp.session import Session
+from warp.wire import Datagram
+
+__all__ = ["Client", "ClientCall", "SignallingError"]
+
+_REFRESH_AT = 0.8
+"""The share of its lifetime after which a ticket is replaced."""
+_RETRY = (1.0, 60.0)
+_PATIENCE = 5.0
+"""How long a ticket whose checks are answered gets to finish before the fallback is tried."""
+_LOST = Reason("race-lost", "the other path connected first", error=False)
+
+
+class ClientCall(aio.Call):
+    """A call of a `Client`."""
+
+    instant = False
+    """Whether its ticket started it."""
+    offer = ""
+    answer = ""
+    ticket_status: str | None = None
+    """If a ticket lost: why the server had no use for it, or `racing` if no packet got there."""
+
+
+@dataclass(slots=True)
+class _Held:
+    """A ticket, and the call that it is for."""
+
+    call: ClientCall
+    answer: Description
+    expires: float
+    """On the wall clock, which unlike the loop's goes on while the machine sleeps."""
+
+    @property
+    def claim(self) -> str:
+        ice = self.answer.transport.ice
+        return f"{ice.ufrag}:{self.call.session.ufrags[0]}:{ice.password}"
+
+
+class Client:
+    """Use it as an async context manager; leaving it ends its calls.
+
+    async with Client("https://voice.example") as client:
+        ...  # A ticket arrives, and is kept fresh, while the user reads the screen.
+        call = await client.connect()
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        instant: bool = True,
+        channel_id: int | None = 0,
+        audio: bool = False,
+        token: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        config: Config | None = None,
+        hosts: Sequence[str] | None = None,
+        http: aiohttp.ClientSession | None = None,
+        keylog: Callable[[str], None] | None = None,
+        observe: Callable[[Datagram], None] | None = None,
+    ) -> None:
+        """`call.channel` is pre-negotiated with `channel_id`, or opened by DCEP if that is None."""
+        self.ticket_error: Exception | None = None
+        """Why the latest request for a ticket failed."""
+        self._remote = Remote(url, channel_id, token, headers or {}, http)
+        self._instant = instant
+        self._channel_id = channel_id
+        self._audio = audio
+        self._config = config
+        self._hosts = hosts
+        self._keylog = keylog or aio.keylog_from_environment()
+        self._observe = observe
+        self._certificate = Certificate.generate()
+        self._held: _Held | None = None
+        self._spare: ClientCall | None = None
+        self._tried = asyncio.Event()
+        self._keeper: asyncio.Task[None] | None = None
+        self._ports: set[aio.Port] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._closed = False
+
+    async def __aenter__(self) -> Self:
+        self._keep()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def ready(self) -> bool:
+        """Wait for the current attempt to get a ticket. Returns whether one is held."""
+        self._keep()
+        await self._tried.wait()
+        return self._held is not None
+
+    async def connect(self, timeout: float = 30.0) -> ClientCall:
+        """Make a call, and return it once the server is verified. It never waits for a ticket.
+
+        Raises `SignallingError`, `CallEnded` or `TimeoutError` if neither path connects.
+        """
+        if self._closed:
+            raise StateError("the client is closed")
+        held, spare, self._held, self._spare = self._held, self._spare, None, None
+        if held and time.time() >= held.expires:
+            held.call.abort(_LOST)
+            held = None
+        if self._keeper:
+            self._keeper.cancel()
+        self._keeper = None
+        self._tried.clear()
+        try:
+            async with asyncio.timeout(timeout):
+                return await self._race(held, spare or await self._prepare())
+        finally:
+            self._keep()
+
+    async def close(self) -> None:
+        self._closed = True
+        self._tried.set()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        while self._ports:
+            await self._ports.pop().close()
+        self._held = None
+        await self._remote.close()
+
+    async def _race(self, held: _Held | None, fallback: ClientCall) -> ClientCall:
+        paths: dict[asyncio.Task[None], ClientCall] = {}
+        if held:
+            held.call.accept_answer(held.answer)
+            held.call.port.flush()
+            paths[self._spawn(held.call.connected())] = held.call
+        request = self._spawn(self._remote.call(fallback.offer, held.claim if held else None))
+        signalled = self._spawn(self._fall_back(fallback, request, held.call if held else None))
+        paths[signalled] = fallback
+        winner, pending = None, set(paths)
+        try:
+            while pending and not winner:
+                done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+                winner = next((paths[task] for task in done if not task.exception()), None)
+            if winner is None:
+                raise signalled.exception() or AssertionError
+            return winner
+        finally:
+            for task, call in paths.items():
+                if call is not winner:
+                    task.cancel()
+                    call.abort(_LOST)
+            if winner is not fallback:
+                self._spawn(self._withdraw(request))
+
+    async def _fall_back(
+        self, call: ClientCall, request: "asyncio.Task[Reply]", rival: ClientCall | None
+    ) -> None:
+        # Cancelling a request would close its connection, which the next call wants warm.
+        reply = await asyncio.shield(request)
+        call.answer, call.ticket_status = reply.sdp, reply.ticket_status
+        if rival and "path" in rival.session.milestones:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(rival.wait_closed(), _PATIENCE)
+        if rival and reply.ticket_status != "racing":
+            rival.abort(_LOST)  # No one referees, so only one path may go on.
+        try:
+            call.accept_answer(reply.sdp)
+        except ValueError as error:
+            raise SignallingError(f"the server's answer is unusable: {error}") from None
+        await call.connected()
+
+    async def _withdraw(self, request: "asyncio.Task[Reply]") -> None:
+        """A server that referees drops the unused answer by itself."""
+        with suppress(SignallingError):
+            reply = await request
+            if reply.location and reply.ticket_status != "racing":
+                await self._remote.hang_up(reply.location)
+
+    def _keep(self) -> None:
+        if self._keeper is None and not self._closed:
+            self._keeper = self._spawn(self._keep_fresh())
+
+    async def _keep_fresh(self) -> None:
+        retry = _RETRY[0]
+        while True:
+            try:
+                pause = await self._refresh()
+                self.ticket_error, retry = None, _RETRY[0]
+            except (OSError, ValueError) as error:
+                self.ticket_error = error
+                pause, retry = retry * random.uniform(1, 1.5), min(2 * retry, _RETRY[1])
+                if isinstance(error, SignallingError) and error.status == 422:
+                    pause = None  # The same offer will never fit.
+            self._tried.set()
+            if pause is None:
+                return
+            await asyncio.sleep(pause)
+
+    async def _refresh(self) -> float | None:
+        """Replace both paths, since addresses change too. Returns when to do it again."""
+        spare, self._spare = self._spare, await self._prepare()
+        if spare and spare is not self._spare:
+            spare.abort(_LOST)
+        if not self._instant:
+            return None
+        call, asked = await self._prepare(), time.time()
+        try:
+            reply = await self._remote.ticket(call.offer)
+            fresh = _Held(call, sdp.parse(reply.sdp), asked + reply.lifetime)
+        except BaseException:
+            call.abort(_LOST)
+            raise
+        call.instant, call.answer = True, reply.sdp
+        if self._held:
+            self._held.call.abort(_LOST)
+        self._held = fresh
+        return reply.lifetime * _REFRESH_AT
+
+    async def _prepare(self) -> ClientCall:
+        """Two handshakes with one server cannot be told apart on one port, so each has its own."""
+        port = await aio.Port.open(self._hosts)
+        self._ports.add(port)
+        port.observe = self._observe
+        session = Session(self._config, certificate=self._certificate, keylog=self._keylog)
+        call = ClientCall(port, session)
+        call.add_close_callback(lambda _: self._closed or self._spawn(self._release(port)))
+        if self._audio:
+            call.add_track("audio")
+        call.open_channel(id=self._channel_id)
+        call.offer = call.create_offer()
+        return call
+
+    async def _release(self, port: aio.Port) -> None:
+        await port.close()
+        self._ports.discard(port)
+
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        task = asyncio.get_running_loop().create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
