@@ -46,6 +46,8 @@ class _Entry(Generic[M]):
     machine: M | None
     ufrags: tuple[str, ...] = ()
     routes: list[_Path] = field(default_factory=list)
+    used: _Path | None = None
+    """The route of the latest traffic, which is never the one to make room."""
     deadline: float = math.inf
 
 
@@ -102,10 +104,12 @@ class Endpoint(Generic[M]):
             return
         # The oldest claimant goes first: it can tell by its keys whether a datagram is its own,
         # so a newer session cannot take a live call's traffic by claiming its address.
-        for entry in self._routes.get((local, remote), ()):
+        path = local, remote
+        for entry in self._routes.get(path, ()):
             if machine := entry.machine:
                 self._ready[machine] = None
                 if machine.receive(data, remote, local, now):
+                    entry.used = path
                     return
         self.dropped += 1
 
@@ -180,7 +184,7 @@ class Endpoint(Generic[M]):
             return
         entry.routes.append(path)
         if len(entry.routes) > _MAX_ROUTES:
-            self._release(entry, entry.routes.pop(0))
+            self._release(entry, entry.routes.pop(int(entry.routes[0] == entry.used)))
 
     def _release(self, entry: _Entry[M], path: _Path) -> None:
         self._routes[path].remove(entry)

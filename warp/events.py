@@ -41,7 +41,7 @@ class EarlyWritable:
 
 @dataclass(slots=True)
 class Connected:
-    """The peer has proved that it holds the certificate with the signalled fingerprint."""
+    """There is a path, and the peer holds the certificate with the signalled fingerprint."""
 
 
 @dataclass(slots=True)

@@ -63,6 +63,7 @@ class Transport:
         self.path: Pair | None = None
         """The candidate pair on which data is sent."""
         self.connected = False
+        """The peer is verified, and there is a path to it."""
         self.reason: Reason | None = None
         """Why the transport closed, once it has."""
         self.dropped = 0
@@ -75,6 +76,8 @@ class Transport:
         self._unanswered_sped = sped.Sped() if config.sped else None
         self._srtp: Srtp | None = None
         self._held: list[tuple[bytes, Pair]] = []
+        self._verified = False
+        self._undelivered: list[bytes] = []
         self._events: deque[TransportEvent] = deque()
         self._busy = True
         """Whether anything but queued data may be waiting to be sent."""
@@ -289,6 +292,8 @@ class Transport:
             if datagram := self._unanswered_sped.incoming(message.attributes):
                 self._hold(datagram, pair)
         self._update()
+        if self._held and self.connected:
+            self._release_held(now)
         return pair is not None
 
     def _embed_before_answer(self, message: Message, pair: Pair, room: int, now: float) -> bool:
@@ -385,11 +390,17 @@ class Transport:
             if isinstance(event, Closed):
                 reason = event.reason
             elif isinstance(event, dtls.Connected):
-                self.connected = True
-                self._events.append(Connected())
+                self._verified = True
             elif self.early_writable:
                 self._events.append(EarlyWritable())
-        self._events.extend(map(DataReceived, payloads or ()))
+        # The peer's checks can carry the whole handshake while none of ours is answered.
+        if self._verified and self.path and not self.connected:
+            self.connected = True
+            self._events.append(Connected())
+        self._undelivered += payloads or ()
+        if self.connected:
+            self._events.extend(map(DataReceived, self._undelivered))
+        del self._undelivered[0 if self.connected else _MAX_HELD :]
         if reason:
             self._finish(reason)
 

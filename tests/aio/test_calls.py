@@ -219,9 +219,9 @@ async def test_an_ended_call_is_released():
     async with serving() as listener:
         async with warp.connect(signal_to(listener), hosts=LOOPBACK):
             server = weakref.ref(next(iter(listener.calls.values())))
-        await asyncio.sleep(0.2)
-        gc.collect()
-        assert server() is None
+        async with warp.connect(signal_to(listener), hosts=LOOPBACK):
+            gc.collect()
+            assert server() is None
 
 
 async def test_keys_are_logged_only_when_asked_for(tmp_path, monkeypatch):

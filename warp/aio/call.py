@@ -5,11 +5,12 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, Self
 
-from warp import channels, events, sdp
+from warp import events, sdp
 from warp.aio.inbox import Inbox, Signal
 from warp.aio.port import Port
 from warp.aio.remote import reach, remember_rtt
 from warp.aio.streams import CallEnded, Channel, Track
+from warp.channels import Channel as ChannelInfo
 from warp.parameters import Codec, Description, Direction
 from warp.reason import Reason
 from warp.rtp import RtpPacket
@@ -42,7 +43,7 @@ class Call:
         self.on_media = on_media
         self.on_event = on_event
         self._tracks: dict[str, Track] = {}
-        self._channels: dict[channels.Channel, Channel] = {}
+        self._channels: dict[ChannelInfo, Channel] = {}
         self._first_channel: Channel | None = None
         self._unaccepted: Inbox[Channel] = Inbox()
         self._backlog = 0
@@ -181,7 +182,7 @@ class Call:
         for mid in known.intersection(self._tracks) - live:
             self._tracks.pop(mid)._inbox.end()
 
-    def _wrap(self, info: channels.Channel) -> Channel:
+    def _wrap(self, info: ChannelInfo) -> Channel:
         channel = self._channels.get(info)
         if channel is None:
             channel = self._channels[info] = Channel(self, info)

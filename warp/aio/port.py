@@ -5,6 +5,7 @@ import ipaddress
 import math
 import socket
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 from warp.endpoint import Endpoint
@@ -249,12 +250,14 @@ class Port:
     def _fail(self, machine: Machine, error: Exception) -> None:
         """An exception in one call's handler ends that call, and no other."""
         self._loop.call_exception_handler({"message": "a call failed", "exception": error})
-        reason = Reason("internal-error", repr(error))
-        if machine.reason is None:
+        reason = machine.reason or Reason("internal-error", repr(error))
+        with suppress(Exception):  # Tell the peer, if the session can still do that.
             self._end(machine, reason)
-        elif handler := self._handlers.get(machine):
-            self.detach(machine)
-            self._loop.call_soon(handler, Closed(machine.reason))
+            for datagram in self.endpoint.transmit(machine, self.now()):
+                self.send(datagram)
+        if handler := self._handlers.get(machine):
+            self._loop.call_soon(handler, Closed(reason))
+        self.detach(machine)
 
     def _close_sockets(self) -> None:
         for sock in self._sockets.values():
