@@ -1,0 +1,103 @@
+"""The matrix as HTML: an index, and a page for each cell that ran. Neither has any script."""
+
+from html import escape
+
+from interop.matrix.cell import Cell
+from interop.matrix.layout import LEGEND, columns, mark, summary
+from interop.matrix.runner import Matrix
+from warp.text import printable
+
+_STYLE = """
+:root { color-scheme: light dark; --line: #8884; --dim: light-dark(#5b6470, #9aa4b2) }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
+h1 { font-size: 1.5rem } h2 { font-size: 1.15rem; margin-top: 2rem }
+.scroll { overflow-x: auto }
+table { border-collapse: collapse }
+th, td { padding: .25rem .6rem; border-bottom: 1px solid var(--line); text-align: left }
+.matrix td, .matrix thead th + th { text-align: center; white-space: nowrap }
+.matrix tbody th { font-weight: 500 }
+small, .dim { color: var(--dim); font-weight: 400 } th small { display: block }
+.mark { display: inline-block; min-width: 1.9rem; margin: 0 1px; border-radius: 4px;
+  text-align: center; text-decoration: none; font-weight: 600; color: var(--dim) }
+.pass { background: light-dark(#d8f3df, #17422a); color: light-dark(#11592a, #9be6b0) }
+.fail { background: #c62828; color: #fff }
+a.mark:hover, a.mark:focus { outline: 2px solid }
+h1 .mark { padding: 0 .5rem }
+iframe { width: 100%; height: 80vh; border: 1px solid var(--line); border-radius: 6px }
+pre { overflow-x: auto; padding: .75rem; background: #8881; border-radius: 6px }
+summary { cursor: pointer; margin: .4rem 0 }
+"""
+_SHOWN = ("offer.sdp", "answer.sdp", "client.log", "server.log")
+
+
+def _text(text: str) -> str:
+    return escape(printable(text))
+
+
+def _document(title: str, body: str) -> str:
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{_text(title)}</title><style>{_STYLE}</style>{body}</html>"
+    )
+
+
+def _mark(cell: Cell | None) -> str:
+    if cell is None:
+        return '<span class="mark" title="not run">?</span>'
+    title = _text(f"{cell.client} → {cell.server}: {cell.result}: {cell.reason}")
+    attributes = f'class="mark {cell.result}" title="{title}"'
+    if cell.files:
+        return f'<a {attributes} href="{_text(cell.directory)}/index.html">{mark(cell)}</a>'
+    return f"<span {attributes}>{mark(cell)}</span>"
+
+
+def index(matrix: Matrix) -> str:
+    settings = matrix.settings
+    parts = [
+        f"<h1>WARP interop</h1><p><b>{summary(matrix)}</b> "
+        f"RTT {settings.rtt * 1000:g} ms, seed {settings.seed}.</p>"
+        f'<p class="dim">{LEGEND} Open a cell for its ladder, capture, SDP and logs.</p>'
+    ]
+    for ours, theirs in columns(matrix).items():
+        heads = "".join(f'<th scope="col">{_text(name)}</th>' for name in theirs)
+        parts.append('<div class="scroll"><table class="matrix">')
+        parts.append(f"<thead><tr><th>{_text(ours)} with</th>{heads}</tr></thead><tbody>")
+        for case in matrix.cases:
+            marks = ("".join(map(_mark, cells(case.name))) for cells in theirs.values())
+            parts.append(
+                f'<tr><th scope="row">{case.name}<small>{_text(case.summary)}</small></th>'
+            )
+            parts.append("".join(f"<td>{each}</td>" for each in marks) + "</tr>")
+        parts.append("</tbody></table></div>")
+    if failures := [cell for cell in matrix.cells if cell.result == "fail"]:
+        parts.append("<h2>Failures</h2><table>")
+        parts += (
+            f"<tr><td>{_mark(cell)}</td><td>{_text(f'{cell.client} → {cell.server}')}</td>"
+            f"<td>{cell.case}</td><td>{_text(cell.reason)}</td></tr>"
+            for cell in failures
+        )
+        parts.append("</table>")
+    parts.append("<h2>Peers</h2><table><tr><th>Name</th><th>Version</th><th>Features</th></tr>")
+    parts += (
+        f"<tr><td>{_text(name)}</td><td>{_text(hello.version)}</td>"
+        f"<td>{_text(', '.join(sorted(hello.features)))}</td></tr>"
+        for name, hello in sorted(matrix.hellos.items())
+    )
+    return _document("WARP interop", "\n".join([*parts, "</table>"]))
+
+
+def cell_page(matrix: Matrix, cell: Cell) -> str:
+    title = f"{cell.client} → {cell.server}: {cell.case}"
+    links = " · ".join(f'<a href="{name}">{name}</a>' for name in cell.files)
+    parts = [
+        '<p><a href="../../../../index.html">← The matrix</a></p>',
+        f'<h1><span class="mark {cell.result}">{cell.result}</span> {_text(title)}</h1>',
+        f"<p>{_text(cell.reason)}</p><p>{links}</p>",
+    ]
+    for name in filter(cell.files.__contains__, _SHOWN):
+        text = (matrix.settings.directory / cell.directory / name).read_text(encoding="utf-8")
+        lines = "\n".join(map(_text, text.expandtabs().splitlines()))
+        parts.append(f"<details><summary>{name}</summary><pre>{lines}</pre></details>")
+    parts.append('<iframe src="ladder.html" title="The ladder"></iframe>')
+    return _document(title, "\n".join(parts))

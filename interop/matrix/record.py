@@ -1,0 +1,4 @@
+from pathlib import Path
+
+CASES = ["handshake"]
+DIRECTORY = Path("pcaps")

@@ -1,0 +1,87 @@
+"""The stacks that the harness can start."""
+
+import importlib.util
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from functools import partial
+
+from interop.browser import find_chromium, find_firefox
+from interop.contract import Peer
+from interop.missing import Missing, find_program
+from interop.net import Host
+from interop.peers import pion_build
+from interop.peers.browsers import start_chromium, start_firefox
+from interop.peers.process import start_process
+
+OURS = "warp"
+
+Start = Callable[[Host], AbstractAsyncContextManager[Peer]]
+
+
+@dataclass(frozen=True, slots=True)
+class Stack:
+    name: str
+    summary: str
+    prepare: Callable[[], Start]
+    """Finds or builds it, which may block. Raises `Missing`."""
+
+
+def command_stack(name: str, command: Sequence[str]) -> Stack:
+    return Stack(name, "a command", lambda: partial(start_process, command))
+
+
+def image_stack(name: str, image: str) -> Stack:
+    """podman has no daemon, so the "host" of a container is the namespace that started it."""
+
+    def prepare() -> Start:
+        podman = find_program("podman", install="install it, as with `apt install podman`")
+        options = ["--rm", "--interactive", "--network=host", "--pull=never"]
+        return partial(start_process, [podman, "run", *options, "--", image])
+
+    return Stack(name, "an image", prepare)
+
+
+def _python(module: str, *arguments: str, needs: str = "warp") -> Start:
+    if importlib.util.find_spec(needs) is None:
+        raise Missing(f"{needs} is not installed: pip install 'warp-webrtc[interop]'")
+    return partial(start_process, [sys.executable, "-m", f"interop.peers.{module}", *arguments])
+
+
+def _chromium(trials: bool) -> Start:
+    find_chromium()
+    return partial(start_chromium, trials=trials)
+
+
+def _firefox() -> Start:
+    find_firefox()
+    return start_firefox
+
+
+def _pion(major: str) -> Start:
+    return partial(start_process, [str(pion_build.build(major))])
+
+
+def _faulty(fault: str, summary: str) -> Stack:
+    return Stack(fault, f"faulty: {summary}", partial(_python, "faulty", fault, needs="aiortc"))
+
+
+REAL = (
+    Stack(OURS, "this project's stack", partial(_python, "warp_peer")),
+    Stack("chromium", "libwebrtc with the SPED and SNAP field trials", partial(_chromium, True)),
+    Stack("chromium-stock", "libwebrtc without them", partial(_chromium, False)),
+    Stack("firefox", "NSS, nICEr and its own SCTP", _firefox),
+    Stack("pion", "Pion v4", partial(_pion, "v4")),
+    Stack("pion-v5", "Pion v5", partial(_pion, "v5")),
+    Stack("aiortc", "stock aiortc", partial(_python, "aiortc_peer", needs="aiortc")),
+    Stack(
+        "openssl", "its DTLS, with audio only", partial(_python, "openssl_peer", needs="OpenSSL")
+    ),
+)
+FAULTY = (
+    _faulty("echoes-sctp-init", "repeats the offer's a=sctp-init"),
+    _faulty("drops-sped", "announces SPED and does without"),
+    _faulty("skips-fingerprint", "accepts any certificate"),
+)
+STACKS: Mapping[str, Stack] = {stack.name: stack for stack in (*REAL, *FAULTY)}
