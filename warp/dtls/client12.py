@@ -61,6 +61,6 @@ def run(
     handshake.send(ClientKeyExchange(public))
     keyed = Keyed12(handshake, suite, shared_secret, answer.random)
     if request:
-        handshake.send(handshake.sign(request.schemes, handshake.transcript12(), "1.2"))
+        handshake.send(handshake.sign(request.schemes, handshake.transcript.encode12(), "1.2"))
     keyed.send_finished()
     return Verified(signature, (yield from keyed.await_finished()))

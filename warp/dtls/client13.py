@@ -96,7 +96,7 @@ def _send_second_hello(
         extensions[Extension.COOKIE] = cookie
     if extensions == hello.extensions or retry.session_id:
         raise illegal("the HelloRetryRequest asks for no change, or has a session id")
-    handshake.collapse_first_hello(suite)
+    handshake.transcript.collapse_first_hello(suite)
     handshake.send(replace(hello, extensions=extensions))
     return shares
 

@@ -32,7 +32,7 @@ class Keyed12:
     ) -> None:
         self._handshake = handshake
         self._suite = suite
-        master = extended_master_secret(suite, shared_secret, handshake.transcript_hash(suite))
+        master = extended_master_secret(suite, shared_secret, handshake.transcript.hash(suite))
         handshake.log_secret("CLIENT_RANDOM", master)
         self._schedule = Schedule12(suite, master, handshake.client_random, server_random)
         handshake.negotiated.exporter = self._schedule
@@ -53,4 +53,4 @@ class Keyed12:
         return verify_finished((yield from expect(Finished)), expected)
 
     def _finished(self, *, client: bool) -> bytes:
-        return self._schedule.finished(self._handshake.transcript_hash(self._suite), client=client)
+        return self._schedule.finished(self._handshake.transcript.hash(self._suite), client=client)

@@ -18,7 +18,7 @@ class Keyed13:
     def __init__(self, handshake: Handshake, suite: Suite, shared_secret: bytes) -> None:
         self._handshake = handshake
         self._suite = suite
-        self._schedule = Schedule13(suite, shared_secret, handshake.transcript_hash(suite))
+        self._schedule = Schedule13(suite, shared_secret, handshake.transcript.hash(suite))
         client, server = self._schedule.handshake
         handshake.log_secret("CLIENT_HANDSHAKE_TRAFFIC_SECRET", client)
         handshake.log_secret("SERVER_HANDSHAKE_TRAFFIC_SECRET", server)
@@ -52,7 +52,7 @@ class Keyed13:
     def application_keys(self) -> tuple[Protection13, Protection13]:
         """The client's and the server's. Call it right after the server's Finished."""
         handshake, suite = self._handshake, self._suite
-        (client, server), exporter = self._schedule.application(handshake.transcript_hash(suite))
+        (client, server), exporter = self._schedule.application(handshake.transcript.hash(suite))
         handshake.negotiated.exporter = exporter
         handshake.log_secret("CLIENT_TRAFFIC_SECRET_0", client)
         handshake.log_secret("SERVER_TRAFFIC_SECRET_0", server)
@@ -65,7 +65,7 @@ class Keyed13:
     def _signed(self, *, client: bool) -> bytes:
         """RFC 8446 §4.4.3."""
         context = b"TLS 1.3, %b CertificateVerify\0" % (b"client" if client else b"server")
-        return b" " * 64 + context + self._handshake.transcript_hash(self._suite)
+        return b" " * 64 + context + self._handshake.transcript.hash(self._suite)
 
     def _finished(self, secret: bytes) -> bytes:
-        return finished13(self._suite, secret, self._handshake.transcript_hash(self._suite))
+        return finished13(self._suite, secret, self._handshake.transcript.hash(self._suite))

@@ -34,12 +34,11 @@ class Epochs:
 
     def reader_of(self, record: Record) -> Protection | None:
         """For a protected record: the keys of the epoch that its header names."""
-        unified = record.content_type is None
+        if record.content_type is not None:
+            return self.reader if record.epoch == self.reader.epoch == 1 else None
         for reader in self.reader, self._previous:
-            if reader and reader.epoch and isinstance(reader, Protection13) == unified:
-                epoch = reader.epoch & EPOCH_BITS if unified else reader.epoch
-                if epoch == record.epoch:
-                    return reader
+            if isinstance(reader, Protection13) and reader.epoch & EPOCH_BITS == record.epoch:
+                return reader
         return None
 
     def hold(self, record: Record) -> None:

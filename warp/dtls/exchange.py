@@ -91,7 +91,7 @@ class Exchange:
     def receive(self, content: bytes, number: RecordNumber, fresh: bool, now: float) -> bool:
         """Take a handshake record, which may be a replay. Returns whether it had anything new."""
         epoch, useful, stored = number[0], False, True
-        for fragment in split_fragments(content):
+        for fragment in list(split_fragments(content)):  # All of a record, or none.
             if fragment.sequence < self.received:
                 stored &= self._on_repeat(fragment, epoch, now)
             elif self._wants(fragment, epoch):
@@ -106,8 +106,13 @@ class Exchange:
         return useful
 
     def receive_ack(self, numbers: list[RecordNumber], epoch: int, now: float) -> None:
-        """An ACK cannot speak for a later epoch than its own (RFC 9147 §7)."""
-        if self.flight and self.flight.acknowledge((n for n in numbers if n[0] <= epoch), now):
+        """Handshake keys cannot speak for later epochs (RFC 9147 §7).
+
+        After the handshake each direction counts its own epochs, so they are not compared.
+        """
+        if self._updating and epoch == HANDSHAKE_EPOCH:
+            return
+        if self.flight and self.flight.acknowledge(numbers, now):
             self.flight = None
             if self._updating:
                 assert isinstance(self._epochs.writer, Protection13)
@@ -184,7 +189,7 @@ class Exchange:
                 self._after_handshake(raw, epoch)
             elif message := self._decode(raw, self._running.expected, epoch):
                 self._reassembler.advance()
-                self._running.handshake.transcript.append(raw)
+                self._running.handshake.transcript.messages.append(raw)
                 self._resume(self._running, message, now)
             if self._epochs.reader is not reader or (self._running is None and epoch == 1):
                 self._reassembler.forget()  # No message may span a change of keys.

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from warp.wire import DecodeError, Reader, vector
+from warp.wire import DecodeError, Reader
 
 HEADER_SIZE = 12
+"""Type (1 byte), length (3), sequence (2), the fragment's offset (3) and its length (3)."""
+_UINT24 = 0xFFFFFF
 
 MAX_MESSAGE_SIZE = 32768
 """The largest handshake message, and so the largest certificate chain."""
@@ -23,20 +25,19 @@ class Fragment(NamedTuple):
     data: bytes
 
     def encode(self) -> bytes:
-        header = self.type << 64 | self.length << 40 | self.sequence << 24 | self.offset
-        return header.to_bytes(9) + vector(3, self.data)
+        header = self.type << 88 | self.length << 64 | self.sequence << 48 | self.offset << 24
+        return (header | len(self.data)).to_bytes(HEADER_SIZE) + self.data
 
 
 def split_fragments(content: bytes) -> Iterator[Fragment]:
     """Yield each fragment in a handshake record. Raises `DecodeError` at a malformed one."""
     reader = Reader(content)
     while reader:
-        header = reader.uint(9)
-        length, offset = header >> 40 & 0xFFFFFF, header & 0xFFFFFF
-        data = reader.vector(3)
-        if offset + len(data) > length:
+        header = reader.uint(HEADER_SIZE)
+        length, offset, size = header >> 64 & _UINT24, header >> 24 & _UINT24, header & _UINT24
+        if offset + size > length:
             raise DecodeError("a fragment reaches past the end of its message")
-        yield Fragment(header >> 64, length, header >> 24 & 0xFFFF, offset, data)
+        yield Fragment(header >> 88, length, header >> 48 & 0xFFFF, offset, reader.take(size))
 
 
 class RawMessage(NamedTuple):

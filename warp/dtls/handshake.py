@@ -17,12 +17,13 @@ from warp.dtls.extensions import Extension, Extensions, decode_use_srtp, encode_
 from warp.dtls.flights import Outgoing
 from warp.dtls.fragments import RawMessage
 from warp.dtls.groups import Group, Share
-from warp.dtls.messages import CertificateVerify, ClientHello, Message, MessageType
-from warp.dtls.schedule import Exporter13, Schedule12, digest
+from warp.dtls.messages import CertificateVerify, ClientHello, Message
+from warp.dtls.schedule import Exporter13, Schedule12
 from warp.dtls.signatures import SCHEMES
 from warp.dtls.suites import Suite, Version
+from warp.dtls.transcript import Transcript
 from warp.parameters import Fingerprint
-from warp.wire import Entropy, vector
+from warp.wire import Entropy
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Message)
@@ -61,7 +62,7 @@ class Handshake:
     epochs: Epochs
     negotiated: Negotiated
     client_random: bytes = b""
-    transcript: list[RawMessage] = field(default_factory=list)
+    transcript: Transcript = field(default_factory=Transcript)
     outgoing: list[Outgoing] = field(default_factory=list)
     """What has been sent since the last wait. It leaves as one flight."""
     next_sequence: int = 0
@@ -69,23 +70,8 @@ class Handshake:
     def send(self, message: Message) -> None:
         raw = RawMessage(message.TYPE, self.next_sequence, message.encode())
         self.next_sequence += 1
-        self.transcript.append(raw)
+        self.transcript.messages.append(raw)
         self.outgoing.append((self.epochs.writer, raw))
-
-    def transcript12(self) -> bytes:
-        """Each message as if it had been one fragment (RFC 6347 §4.2.6)."""
-        return b"".join([message.fragment().encode() for message in self.transcript])
-
-    def transcript_hash(self, suite: Suite) -> bytes:
-        """DTLS 1.3 leaves out the fields that TLS lacks (RFC 9147 §5.2)."""
-        if suite.version == "1.2":
-            return digest(suite, self.transcript12())
-        return _hash13(suite, self.transcript)
-
-    def collapse_first_hello(self, suite: Suite) -> None:
-        """After a HelloRetryRequest, its hash stands for the first hello (RFC 8446 §4.4.1)."""
-        hello_hash = _hash13(suite, self.transcript[:1])
-        self.transcript[0] = RawMessage(MessageType.MESSAGE_HASH, 0, hello_hash)
 
     def log_secret(self, label: str, secret: bytes) -> None:
         """A line in the SSLKEYLOGFILE format."""
@@ -159,7 +145,3 @@ def finish_share(share: Share, answer: bytes) -> bytes:
         return share.finish(answer)
     except ValueError as error:
         raise illegal("the peer's key share is invalid") from error
-
-
-def _hash13(suite: Suite, messages: Sequence[RawMessage]) -> bytes:
-    return digest(suite, b"".join([m.type.to_bytes(1) + vector(3, m.body) for m in messages]))

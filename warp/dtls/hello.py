@@ -36,7 +36,7 @@ def run_client(handshake: Handshake) -> Steps[Verified]:
         if "1.2" not in versions:
             raise incompatible("the server has only DTLS 1.2 or older", Alert.PROTOCOL_VERSION)
         versions = ["1.2"]
-        handshake.transcript.clear()
+        handshake.transcript.messages.clear()
         handshake.send(replace(hello, cookie=answer.cookie))
         answer = yield from expect(ServerHello)
     assert isinstance(answer, ServerHello)

@@ -55,7 +55,7 @@ def split_records(datagram: bytes) -> Iterator[Record]:
             end = size
             if first & HAS_LENGTH:
                 body += 2
-                end = body + int.from_bytes(datagram[body - 2 : body])
+                end = body + (datagram[body - 2] << 8 | datagram[body - 1] if body <= size else 0)
         elif CHANGE_CIPHER_SPEC <= first <= ACK and size - start >= HEADER.size:
             content_type, version, number, length = HEADER.unpack_from(datagram, start)
             if version >> 8 != 0xFE:

@@ -48,7 +48,7 @@ def run(handshake: Handshake, hello: ClientHello, *, downgraded: bool) -> Steps[
     pinned = verify_certificate((yield from expect(Certificate12)).chain, handshake.fingerprints)
     exchange = yield from expect(ClientKeyExchange)
     keyed = Keyed12(handshake, suite, finish_share(share, exchange.public), random)
-    signed = handshake.transcript12()
+    signed = handshake.transcript.encode12()
     signature = verify_signature(pinned, (yield from expect(CertificateVerify)), signed, "1.2")
     finished = yield from keyed.await_finished()
     keyed.send_finished()

@@ -75,7 +75,7 @@ def _retry(
     handshake: Handshake, suite: Suite, group: Group, first: ClientHello
 ) -> Steps[ClientHello]:
     """Ask for a share of `group` (RFC 8446 §4.1.4)."""
-    handshake.collapse_first_hello(suite)
+    handshake.transcript.collapse_first_hello(suite)
     handshake.send(_server_hello(RETRY_RANDOM, suite, group, b""))
     second = yield from expect(ClientHello)
     _check(second)

@@ -1,0 +1,291 @@
+"""No handshake survives a change to a message, by the path or by a peer that lacks the key."""
+
+import copy
+from dataclasses import replace
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+
+from tests.dtls.link import VERSIONS, Link, certificate, connection
+from warp.dtls import Connected, DtlsConfig
+from warp.dtls import messages as m
+from warp.dtls.certificate import fingerprint
+from warp.dtls.extensions import Extension, encode_extensions, encode_ids, encode_use_srtp
+from warp.dtls.handshake import Handshake
+from warp.dtls.signatures import KeyKind
+from warp.parameters import Fingerprint
+
+CLIENT, SERVER = True, False
+CONFIGS = {
+    "1.3": DtlsConfig(timeout=2),
+    "retry": DtlsConfig(key_shares=(), timeout=2),
+    "1.2": DtlsConfig(versions=("1.2",), timeout=2),
+}
+COUNTS = {"1.3": (4, 6), "retry": (5, 7), "1.2": (5, 6)}
+EVERY_MESSAGE = [
+    pytest.param(name, sender, index, id=f"{name}-{'client' if sender else 'server'}-{index}")
+    for name, counts in COUNTS.items()
+    for sender, count in zip((CLIENT, SERVER), counts, strict=True)
+    for index in range(count)
+]
+SEND = Handshake.send
+senders = pytest.mark.parametrize("sender", [CLIENT, SERVER], ids=["client", "server"])
+versions = pytest.mark.parametrize("version", VERSIONS)
+
+
+def run(name):
+    config = CONFIGS[name]
+    return Link(connection(CLIENT, config), connection(SERVER, config)).run()
+
+
+def victim(link, sender):
+    """The side that `sender` wrote to. It must never have counted as connected."""
+    side = link.server if sender else link.client
+    assert Connected() not in [event for _, event in link.events[side]]
+    assert side.reason.error and side.peer_certificate is None and side.srtp_keys() is None
+    return side
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_the_list_of_messages_is_complete(monkeypatch, name):
+    sent = []
+    monkeypatch.setattr(Handshake, "send", lambda h, x: (sent.append(h.is_client), SEND(h, x)))
+    run(name).assert_works()
+    assert (sent.count(CLIENT), sent.count(SERVER)) == COUNTS[name]
+
+
+@pytest.mark.parametrize(("name", "sender", "index"), EVERY_MESSAGE)
+def test_altering_any_message_fails(monkeypatch, name, sender, index):
+    """The change is made under the record protection, so only the handshake can notice it."""
+    for place in 0, 0.1, 0.3, 0.5, 0.7, 0.999, None:
+
+        def send(handshake, message, place=place):
+            SEND(handshake, message)
+            writer, raw = handshake.outgoing[-1]
+            if (handshake.is_client, raw.sequence) == (sender, index):
+                body = bytearray(raw.body)
+                if place is None or not body:
+                    body.append(0)
+                else:
+                    body[int(place * len(body))] ^= 1
+                handshake.outgoing[-1] = writer, raw._replace(body=bytes(body))
+
+        monkeypatch.setattr(Handshake, "send", send)
+        victim(run(name), sender)
+
+
+@pytest.mark.parametrize(("name", "sender", "index"), EVERY_MESSAGE)
+def test_omitting_any_message_fails(monkeypatch, name, sender, index):
+    """The sender also leaves it out of its numbering and its transcript, as an impostor would."""
+    omitted = []
+
+    def send(handshake, message):
+        if (handshake.is_client, handshake.next_sequence) == (sender, index) and not omitted:
+            omitted.append(message)
+        else:
+            SEND(handshake, message)
+
+    monkeypatch.setattr(Handshake, "send", send)
+    link = run(name)
+    if omitted[0].TYPE == m.MessageType.CERTIFICATE_REQUEST:
+        assert not link.server.connected  # A client may go unasked, but our server insists.
+    else:
+        victim(link, sender)
+
+
+def lie(monkeypatch, sender, kind, change):
+    """`sender` changes its messages of one kind, and keeps its transcript consistent."""
+
+    def send(handshake, message):
+        wanted = handshake.is_client == sender and isinstance(message, kind)
+        SEND(handshake, change(message) if wanted else message)
+
+    monkeypatch.setattr(Handshake, "send", send)
+
+
+def fields(**changes):
+    return lambda message: replace(message, **changes)
+
+
+def extension(key, value):
+    def change(message):
+        extensions = {**message.extensions, key: value}
+        return replace(message, extensions={k: v for k, v in extensions.items() if v is not None})
+
+    return change
+
+
+def second(change):
+    """Only the hello that follows a HelloRetryRequest."""
+
+    def apply(hello):
+        return change(hello) if hello.key_shares else hello
+
+    return apply
+
+
+def retry(change, wanted=True):
+    return lambda hello: change(hello) if hello.is_retry == wanted else hello
+
+
+def share(group, public):
+    return extension(Extension.KEY_SHARE, encode_extensions({group: public}))
+
+
+CH, SH, EE, X = m.ClientHello, m.ServerHello, m.EncryptedExtensions, Extension
+LIES = [
+    ("1.3", CLIENT, CH, fields(cookie=b"x"), "legacy cookie"),
+    ("1.3", CLIENT, CH, fields(compression=b"\1\0"), "compression"),
+    ("1.3", CLIENT, CH, fields(suites=(0x1304,)), "no DTLS 1.3 cipher suite"),
+    ("1.3", CLIENT, CH, extension(X.KEY_SHARE, None), "lacks key_share"),
+    ("1.3", CLIENT, CH, extension(X.SUPPORTED_VERSIONS, b"\1"), "malformed"),
+    ("1.3", CLIENT, CH, extension(X.SIGNATURE_ALGORITHMS, encode_ids([0x0807])), "no signature"),
+    ("1.3", CLIENT, CH, share(0x1D, bytes(32)), "share is invalid"),
+    ("1.3", CLIENT, CH, share(0x17, b"\4" + bytes(64)), "share is invalid"),
+    ("1.3", CLIENT, CH, share(0x17, b"\2" + bytes(32)), "share is invalid"),
+    ("1.3", CLIENT, CH, share(0x11EC, b"\xff" * 1216), "share is invalid"),
+    ("1.3", CLIENT, CH, share(0x11EC, b"short"), "share is invalid"),
+    ("1.3", CLIENT, m.Certificate13, fields(chain=()), "no certificate"),
+    ("1.3", CLIENT, m.Certificate13, fields(context=b"x"), "context"),
+    ("1.3", CLIENT, m.CertificateVerify, fields(scheme=0x0503), "may not sign"),
+    ("1.3", CLIENT, m.Finished, fields(verify_data=b""), "Finished is wrong"),
+    ("1.3", SERVER, SH, fields(suite=0xC02B), "not offered"),
+    ("1.3", SERVER, SH, fields(compression=1), "not offered"),
+    ("1.3", SERVER, SH, fields(session_id=b"x"), "session id"),
+    ("1.3", SERVER, SH, extension(X.SUPPORTED_VERSIONS, b"\xfe\xfd"), "chose DTLS 1.2"),
+    ("1.3", SERVER, SH, extension(X.KEY_SHARE, None), "no key share"),
+    ("1.3", SERVER, SH, extension(X.KEY_SHARE, b"\0\x17\0\1x"), "no share was sent"),
+    ("1.3", SERVER, SH, extension(X.KEY_SHARE, b"\0\x1d\0\x20" + bytes(32)), "is invalid"),
+    ("1.3", SERVER, SH, extension(41, b"\0\0"), "41 was not offered"),
+    ("1.3", SERVER, EE, extension(X.KEY_SHARE, b""), "wrong message"),
+    ("1.3", SERVER, EE, extension(X.USE_SRTP, encode_use_srtp([2])), "use_srtp"),
+    ("1.3", SERVER, EE, extension(X.USE_SRTP, b"\0\2\0\7\1x"), "use_srtp"),
+    ("1.3", SERVER, m.CertificateRequest13, fields(extensions={}), "no signature schemes"),
+    ("1.3", SERVER, m.Certificate13, fields(chain=()), "no certificate"),
+    ("1.3", SERVER, m.CertificateVerify, fields(scheme=0x0804), "may not sign"),
+    ("1.3", SERVER, m.Finished, fields(verify_data=bytes(32)), "Finished is wrong"),
+    ("retry", CLIENT, CH, second(share(0x17, b"x")), "lacks the X25519 share"),
+    ("retry", CLIENT, CH, second(fields(suites=(0x1302,))), "offers something else"),
+    ("retry", SERVER, SH, retry(extension(X.KEY_SHARE, None)), "no change"),
+    ("retry", SERVER, SH, retry(extension(X.KEY_SHARE, b"\0\x19")), "not offered"),
+    ("retry", SERVER, SH, retry(extension(X.COOKIE, bytes(8193))), "longer than 8192"),
+    ("retry", SERVER, SH, retry(fields(suite=0x1302), False), "contradicts"),
+    ("retry", SERVER, SH, fields(random=m.RETRY_RANDOM), "second HelloRetryRequest"),
+    ("1.2", CLIENT, CH, fields(legacy_version=0xFEFF), "offers DTLS 1.0"),
+    ("1.2", CLIENT, CH, extension(X.EXTENDED_MASTER_SECRET, None), "extended master secret"),
+    ("1.2", CLIENT, CH, extension(X.RENEGOTIATION_INFO, b"\1x"), "renegotiation"),
+    ("1.2", CLIENT, CH, extension(X.EC_POINT_FORMATS, b"\1\1"), "uncompressed"),
+    ("1.2", CLIENT, CH, extension(X.SUPPORTED_GROUPS, encode_ids([0x11EC])), "no key exchange"),
+    ("1.2", CLIENT, m.Certificate12, fields(chain=()), "no certificate"),
+    ("1.2", CLIENT, m.ClientKeyExchange, fields(public=bytes(32)), "share is invalid"),
+    ("1.2", CLIENT, m.CertificateVerify, fields(scheme=0x0203), "may not sign"),
+    ("1.2", CLIENT, m.Finished, fields(verify_data=bytes(12)), "Finished is wrong"),
+    ("1.2", SERVER, SH, fields(legacy_version=0xFEFF), "chose DTLS 1.0"),
+    ("1.2", SERVER, SH, fields(suite=0xC02F), "has an ECDSA key"),
+    ("1.2", SERVER, SH, extension(X.EXTENDED_MASTER_SECRET, None), "extended master secret"),
+    ("1.2", SERVER, m.ServerKeyExchange, fields(public=b"\x09" * 32), "signature is wrong"),
+    ("1.2", SERVER, m.CertificateRequest12, fields(key_types=b"\1"), "does not accept"),
+    ("1.2", SERVER, m.Finished, fields(verify_data=bytes(12)), "Finished is wrong"),
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "sender", "kind", "change", "words"), LIES, ids=[f"{x[0]} {x[4]}" for x in LIES]
+)
+def test_each_violation_is_named(monkeypatch, name, sender, kind, change, words):
+    lie(monkeypatch, sender, kind, change)
+    link = run(name)
+    assert words in victim(link, sender).reason.message
+    assert (link.client if sender else link.server).reason.code == "dtls-alert"
+
+
+@versions
+@senders
+def test_a_copied_certificate_is_of_no_use(version, sender):
+    stolen = copy.copy(certificate("P-256", "client" if sender else "server"))
+    stolen.private_key = ec.generate_private_key(ec.SECP256R1())
+    impostor = connection(sender, DtlsConfig(versions=(version,)), certificate=stolen)
+    link = (Link(client=impostor) if sender else Link(server=impostor)).run()
+    assert victim(link, sender).reason.code == "dtls-bad-signature"
+
+
+def pinning(sender, pins, version="1.3", **options):
+    """`sender` presents its certificate to a side that holds `pins`."""
+    sides = (
+        connection(sender, **options),
+        connection(not sender, CONFIGS[version], fingerprints=pins),
+    )
+    return Link(*(sides if sender else reversed(sides))).run()
+
+
+@versions
+@senders
+def test_a_wrong_fingerprint_never_connects(version, sender):
+    link = pinning(sender, [certificate("P-256", "other").fingerprint()], version)
+    assert victim(link, sender).reason.code == "fingerprint-mismatch"
+    told = (link.client if sender else link.server).reason
+    assert told.remote and "bad_certificate" in told.message
+    assert link.now < 2
+
+
+def test_only_the_strongest_hash_counts():
+    right, wrong = certificate("P-256", "server"), certificate("P-256", "other")
+    for algorithm in "sha-1", "sha-224", "sha-256", "SHA-384", "sha-512":
+        pins = [wrong.fingerprint(algorithm), right.fingerprint(algorithm)]
+        pinning(SERVER, [Fingerprint("md5", bytes(16)), *pins]).assert_works()
+    weak = [right.fingerprint("sha-1"), wrong.fingerprint("sha-256")]
+    for pins in weak, [], [Fingerprint("md5", bytes(16))], [Fingerprint("sha-256", b"")]:
+        assert victim(pinning(SERVER, pins), SERVER).reason.code == "fingerprint-mismatch"
+
+
+def test_a_pinned_certificate_must_be_usable(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("warp.dtls.certificate.key_kind", lambda _: KeyKind("RSA"))
+        weak = certificate().generate(rsa.generate_private_key(65537, 1024))
+    junk = copy.copy(weak)
+    junk.der = b"not DER"
+    for each in weak, junk:
+        link = pinning(SERVER, [fingerprint(each.der)], certificate=each)
+        assert "certificate cannot be used" in victim(link, SERVER).reason.message
+
+
+def test_a_downgrade_is_noticed(monkeypatch):
+    lie(monkeypatch, CLIENT, CH, extension(X.SUPPORTED_VERSIONS, None))
+    assert "made to choose 1.2" in victim(run("1.3"), SERVER).reason.message
+
+
+def test_a_needless_fallback_is_refused(monkeypatch):
+    lie(monkeypatch, CLIENT, CH, lambda hello: replace(hello, suites=(*hello.suites, 0x5600)))
+    link = Link(client=connection(CLIENT, CONFIGS["1.2"])).run()
+    assert "inappropriate_fallback" in link.client.reason.message
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_unknown_values_are_skipped(monkeypatch, name):
+    def grease(hello):
+        extensions = {0x1A1A: b"?", **hello.extensions}
+        extensions[X.SUPPORTED_GROUPS] = encode_ids([0x2A2A, *hello.groups])
+        extensions[X.SIGNATURE_ALGORITHMS] = encode_ids([0x0904, *hello.schemes])
+        extensions[X.USE_SRTP] = encode_use_srtp([0x0009, *hello.srtp_profiles])
+        extensions[X.SUPPORTED_VERSIONS] = encode_ids([0x3A3A, *hello.versions], 1)
+        if name == "1.3":
+            extensions[X.KEY_SHARE] = encode_extensions({0x2A2A: b"?", **hello.key_shares})
+        return replace(hello, suites=(0x4A4A, *hello.suites), extensions=extensions)
+
+    lie(monkeypatch, CLIENT, CH, grease)
+    run(name).assert_works()
+
+
+def test_a_retry_cookie_is_echoed(monkeypatch):
+    hellos = []
+
+    def send(handshake, message):
+        if isinstance(message, CH):
+            hellos.append(message)
+        elif isinstance(message, SH) and message.is_retry:
+            message = extension(X.COOKIE, b"\0\3abc")(message)
+        SEND(handshake, message)
+
+    monkeypatch.setattr(Handshake, "send", send)
+    run("retry").assert_works()
+    assert [hello.extensions.get(X.COOKIE) for hello in hellos] == [None, b"\0\3abc"]
