@@ -75,7 +75,7 @@ class Capture:
             f"link type {link_type} is not supported, so {count} of the frames were skipped"
             for link_type, count in self._unknown_links.most_common(_MAX_LINK_TYPES_NAMED)
         ]
-        if self._container.secrets_size > MAX_KEYLOG_SIZE:
+        if self._container.secrets_dropped:
             warnings.append(f"embedded secrets beyond {MAX_KEYLOG_SIZE >> 20} MiB were ignored")
         if self._network.streams.evicted:
             warnings.append("too many TCP streams were open at once; the idlest were cut short")

@@ -64,7 +64,8 @@ class Container:
         self.count = 0
         self.damage: str | None = None
         self.keylogs: list[str] = []
-        self.secrets_size = 0
+        self.secrets_dropped = False
+        self._secrets_size = 0
         try:
             self._packets = self._open()
         except _Damage as damage:
@@ -113,6 +114,8 @@ class Container:
             if len(header) < size:
                 raise _Damage("the file is cut off")
             seconds, ticks, captured, length = unpack(header)
+            if not (captured or length):
+                raise _Damage("the file has zeros in place of packets")
             data = take(captured)
             self.count += 1
             yield self.count, seconds + ticks / resolution, link_type, data, length
@@ -172,8 +175,9 @@ class Container:
             if secrets_type != pcapng.TLS_KEY_LOG:
                 return
             secrets = body[8:-4][:size]
-            self.secrets_size += len(body)
-            if self.secrets_size <= MAX_KEYLOG_SIZE:
+            self._secrets_size += len(body)
+            self.secrets_dropped = self._secrets_size > MAX_KEYLOG_SIZE
+            if not self.secrets_dropped:
                 self.keylogs.append(secrets.decode(errors="replace").rstrip("\0\r\n") + "\n")
         elif kind in _OTHER_FRAMES:
             self.count += 1

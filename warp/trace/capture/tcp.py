@@ -23,16 +23,20 @@ _Key = tuple[Address, Address]
 class _Stream:
     """One direction. Positions are sequence numbers that do not wrap."""
 
-    def __init__(self, kind: framing.Framing, position: int, first: Frame) -> None:
+    def __init__(self, position: int, first: Frame) -> None:
         self.first_position = self._position = position
-        self._messages = framing.Messages(kind)
+        self._messages = framing.Messages()
         self._ahead: list[tuple[int, Frame]] = []
         self._held = 0
         self._last = first._replace(payload=b"")
 
     @property
     def size(self) -> int:
-        return self._held + len(self._messages)
+        return self._held + self._messages.size
+
+    @property
+    def foreign(self) -> bool:
+        return self._messages.foreign and not self._ahead
 
     def add(self, segment: Frame, sequence: int, frames: list[Frame]) -> None:
         heapq.heappush(self._ahead, (self._unwrap(sequence), segment))
@@ -83,8 +87,8 @@ class Streams:
     def __init__(self, frames: list[Frame]) -> None:
         self._frames = frames
         self._streams: OrderedDict[_Key, _Stream] = OrderedDict()
-        self._openings: OrderedDict[_Key, tuple[int, bytes]] = OrderedDict()
-        """Of streams too young to tell: the first sequence number, and the bytes so far."""
+        self._openings: OrderedDict[_Key, int] = OrderedDict()
+        """The first sequence numbers of streams that have carried nothing yet."""
         self._size = 0
         self.evicted = False
         self.saw_turn_over_tls = False
@@ -100,11 +104,13 @@ class Streams:
             self._size += reverse.size
         if not segment.length:
             return
-        if stream := self._streams.get(key) or self._recognise(key, segment, sequence):
+        if stream := self._streams.get(key) or self._start(key, segment, sequence):
             self._streams.move_to_end(key)
             self._size -= stream.size
             stream.add(segment, sequence, self._frames)
             self._size += stream.size
+            if stream.foreign:
+                self._close(key)
             while len(self._streams) > MAX_STREAMS or self._size > MAX_HELD_IN_ALL:
                 self.evicted = True
                 self._close(next(iter(self._streams)))
@@ -118,8 +124,7 @@ class Streams:
             if self._streams[key].first_position == sequence:
                 return  # A late copy of the SYN.
             self._close(key)
-        if self._openings.get(key, (None,))[0] != sequence:
-            self._openings[key] = sequence, b""
+        self._openings[key] = sequence
         if len(self._openings) > MAX_STREAMS:
             self._openings.popitem(last=False)
 
@@ -128,24 +133,11 @@ class Streams:
         self._size -= stream.size
         stream.finish(self._frames)
 
-    def _recognise(self, key: _Key, segment: Frame, sequence: int) -> _Stream | None:
-        """Start to follow a stream at its beginning or, failing that, at any STUN message."""
-        start, head = self._openings.get(key, (sequence, b""))
-        follows = (start + len(head)) % 2**32 == sequence
-        data = head + segment.payload if follows else segment.payload
-        kind = framing.recognise(data)
-        if kind is None:
-            if follows and key in self._openings:
-                if len(head) + segment.length < framing.TELLING_SIZE:
-                    self._openings[key] = start, data
-                else:
-                    del self._openings[key]
-            if key[1][1] == _TURN_TLS_PORT and data.startswith(b"\x16\x03"):
-                self.saw_turn_over_tls = True
+    def _start(self, key: _Key, segment: Frame, sequence: int) -> _Stream | None:
+        """Follow a stream from its beginning or, failing that, from any STUN message."""
+        if key[1][1] == _TURN_TLS_PORT and segment.payload.startswith(b"\x16\x03"):
+            self.saw_turn_over_tls = True
+        if key not in self._openings and not framing.recognise(segment.payload):
             return None
-        self._openings.pop(key, None)
-        stream = self._streams[key] = _Stream(kind, start, segment)
-        if head:
-            stream.add(segment._replace(payload=head, length=len(head)), start, self._frames)
-            self._size += stream.size
+        stream = self._streams[key] = _Stream(self._openings.pop(key, sequence), segment)
         return stream

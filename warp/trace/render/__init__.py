@@ -4,7 +4,6 @@ from warp.trace.render.comparison import Side
 from warp.trace.render.page import comparison_html, html
 from warp.trace.render.terminal import (
     print_comparison,
-    print_findings,
     print_ladder,
     print_report,
     print_session,
@@ -15,7 +14,6 @@ __all__ = [
     "comparison_html",
     "html",
     "print_comparison",
-    "print_findings",
     "print_ladder",
     "print_report",
     "print_session",

@@ -91,7 +91,7 @@ class Ladder:
         stroke = "═" if step.embedded else "─"
         tail = ("╞╡" if step.embedded else "├┤")[step.sender]
         shaft = stroke * (self._span - first.cell_len - 4)
-        head = "╳" if step.lost else "▶◀"[step.sender]
+        head = "✗" if step.lost else "▶◀"[step.sender]
         rail = "│", "dim"
         if step.sender == 0:
             arrow = text((f"{tail}{stroke} ", style), first, (f" {shaft}{head}", style), rail)
@@ -106,7 +106,7 @@ class Ladder:
         steps = self._session.steps
         keys = [
             ("══ DTLS inside STUN (SPED)", any(step.embedded for step in steps)),
-            ("╳ never arrived", any(step.lost for step in steps)),
+            ("✗ never arrived", any(step.lost for step in steps)),
         ]
         indent = " " * (self._time_width + self._rtt_width + 2)
         self._screen.items(indent, [(key, "dim") for key, used in keys if used])

@@ -1,4 +1,4 @@
-"""Builds the page as a tree. Text is escaped when the tree is written, so none can become markup."""
+"""Builds the page as a tree. Its text is escaped on writing, so none can become markup."""
 
 from xml.etree.ElementTree import Element
 

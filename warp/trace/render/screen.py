@@ -34,7 +34,7 @@ STYLES = {
 }
 """Only the terminal's own colours, which suit its background. None of them is the only sign."""
 
-_ASCII = str.maketrans("─═│┆├┤╞╡▶◀╳✓✗×·–…█▏→←↔§", "-=|:||||><X+xx.-~#|><-S")
+_ASCII = str.maketrans("─═│┆├┤╞╡▶◀✓✗×·–…█▏→←↔§", "-=|:||||><+Xx.-~#|><-S")
 
 
 def text(*parts: Part) -> Text:

@@ -57,8 +57,10 @@ def print_ladder(session: Session, console: Console, origin: float | None = None
     Ladder(session, Screen(console), origin).print()
 
 
-def print_comparison(first: Side, second: Side, console: Console) -> None:
-    """Two calls side by side, on one time axis."""
+def print_comparison(
+    first: Side, second: Side, console: Console, notes: Sequence[Finding] = ()
+) -> None:
+    """Two calls on one time axis. `notes` are the findings about their captures."""
     screen = Screen(console)
     screen.paragraph("", (comparison.headline(first, second), "bold"))
     screen.line()
@@ -75,10 +77,7 @@ def print_comparison(first: Side, second: Side, console: Console) -> None:
         _budget(f"Where the time went in {name}", session, scale, screen)
     for name, session in first, second:
         _findings(f"Findings in {name}", session.findings, screen)
-
-
-def print_findings(title: str, findings: Sequence[Finding], console: Console) -> None:
-    _findings(title, findings, Screen(console))
+    _findings("About the captures", notes, screen)
 
 
 def _mark(session: Session) -> Part:

@@ -1,0 +1,1 @@
+"""Bridges to other libraries. Each needs its extra, and nothing else in `warp` imports them."""
