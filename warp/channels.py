@@ -42,7 +42,6 @@ class Channel:
     __slots__ = (
         "_closed_here",
         "_opening",
-        "_reset_in",
         "_reset_out",
         "_stream",
         "label",
@@ -69,7 +68,7 @@ class Channel:
         self._stream = Stream(id)
         self._opening: Outgoing | None = None
         """Our DATA_CHANNEL_OPEN, until the peer is heard on the channel."""
-        self._closed_here = self._reset_in = self._reset_out = False
+        self._closed_here = self._reset_out = False
 
     def __repr__(self) -> str:
         return f"<Channel {self.id} {self.label!r} {self.state}>"
@@ -128,6 +127,8 @@ class Channels:
     def __init__(self, association: Association) -> None:
         self._association = association
         self._channels: dict[int, Channel] = {}
+        self._receiving: set[int] = set()
+        """The ids of the channels whose stream the peer has not reset."""
         self._unassigned: dict[Channel, None] = {}
         self._events: deque[ChannelEvent] = deque()
         self._held: dict[int, list[Message | IncomingReset]] = {}
@@ -174,7 +175,7 @@ class Channels:
         elif id in self._channels:
             raise ValueError(f"channel {id} is in use")
         channel = Channel(id, options, negotiated=negotiated, local=True)
-        if not negotiated and id < self._association.streams:
+        if not negotiated:
             channel._opening = Outgoing(channel._stream, dcep.DCEP, options.encode(), counted=False)
             self._association.send(channel._opening)
         if id == _UNASSIGNED:
@@ -238,7 +239,7 @@ class Channels:
                 for channel in list(self._channels.values()):
                     self._announce(channel)
             elif isinstance(event, IncomingReset):
-                for stream in event.streams or list(self._channels):
+                for stream in event.streams or sorted(self._receiving):
                     self._on_incoming_reset(stream)
             elif isinstance(event, OutgoingReset):
                 for stream in event.streams:
@@ -260,6 +261,7 @@ class Channels:
 
     def _add(self, channel: Channel) -> None:
         self._channels[channel._stream.id] = channel
+        self._receiving.add(channel._stream.id)
         if self._established:
             self._announce(channel)
 
@@ -269,14 +271,14 @@ class Channels:
             return
         if channel.state == "connecting":
             channel.state = "open"
-            self._events.append(ChannelOpened(channel))
+        self._events.append(ChannelOpened(channel))
         self._release(channel._stream.id)
 
     def _on_message(self, message: Message) -> None:
         channel, protocol = self._channels.get(message.stream), message.protocol
         if channel is None and protocol == dcep.DCEP:
             self._on_open(message)
-        elif channel is None or channel._reset_in:
+        elif channel is None or message.stream not in self._receiving:
             # After a reset it is for the next channel with this id.
             self._hold(message.stream, message)
         elif channel not in self._refused:
@@ -317,6 +319,7 @@ class Channels:
 
     def _reserve(self, id: int) -> Channel:
         channel = self._channels[id] = Channel(id, dcep.Open(), negotiated=False, local=False)
+        self._receiving.add(id)
         self._refused.add(channel)
         if len(self._refused) > self._association.config.max_channels:
             self._association.abort(Reason("too-many-channels", "the peer opens too many channels"))
@@ -350,9 +353,9 @@ class Channels:
             self._association.reset(channel._stream)
 
     def _on_incoming_reset(self, id: int) -> None:
-        channel = self._channels.get(id)
-        if channel and not channel._reset_in:
-            channel._reset_in = True
+        if id in self._receiving:
+            self._receiving.remove(id)
+            channel = self._channels[id]
             self._begin_closing(channel)
             if channel._reset_out:
                 self._finish(channel)
@@ -367,7 +370,7 @@ class Channels:
             self._reserve(id).state = "closing"
         elif channel:
             channel._reset_out = True
-            if channel._reset_in:
+            if id not in self._receiving:
                 self._finish(channel)
 
     def _finish(self, channel: Channel) -> None:
@@ -376,6 +379,7 @@ class Channels:
 
     def _forget(self, channel: Channel) -> None:
         self._channels.pop(channel._stream.id, None)
+        self._receiving.discard(channel._stream.id)
         if not channel.local:
             self._names -= len(channel.label) + len(channel.protocol)
         channel.state = "closed"

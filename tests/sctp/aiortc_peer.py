@@ -28,14 +28,17 @@ def run_virtually(main):
     loop = asyncio.SelectorEventLoop(selector)
     loop.time = lambda: selector.now
     clock = SimpleNamespace(time=loop.time, monotonic=loop.time)
-    entropy = random.Random(1)
+    entropy, errors = random.Random(1), []
+    loop.set_exception_handler(lambda loop, context: errors.append(context))
     with (
         mock.patch.multiple(
             aiortc.rtcsctptransport, time=clock, random32=lambda: entropy.getrandbits(31)
         ),
         asyncio.Runner(loop_factory=lambda: loop) as runner,
     ):
-        return runner.run(main)
+        result = runner.run(main)
+    assert not errors
+    return result
 
 
 async def until(condition, seconds=120):
@@ -55,7 +58,7 @@ def join(a, b, *, rtt=0.05, loss=0.0, seed=0):
             if chance.random() >= loss:
                 # The loop does not keep the order of timers that are due together.
                 last = max(last + 1e-6, loop.time() + rtt / 2)
-                loop.call_at(last, target.receive, packet)
+                loop.call_at(last, lambda: target.receive(packet))
 
         return send
 

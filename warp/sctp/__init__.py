@@ -3,12 +3,13 @@
 `warp.channels` puts data channels on top. The codecs are in `packet`, `chunks` and `dcep`.
 """
 
-from warp.sctp.association import Association, State
+from warp.sctp.association import Association
 from warp.sctp.chunks import Init, parse_init
 from warp.sctp.config import SctpConfig
 from warp.sctp.events import Drained, Established, IncomingReset, Message, OutgoingReset
 from warp.sctp.outbox import Outgoing, Stream
 from warp.sctp.packet import Chunk, ChunkType, Packet
+from warp.sctp.state import State
 
 __all__ = [
     "Association",

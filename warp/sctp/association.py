@@ -7,7 +7,6 @@ Call `poll_transmit` and `poll_event` until they give None after anything else, 
 import math
 import os
 from collections import OrderedDict, deque
-from enum import IntEnum
 
 from warp.reason import Closed, Reason, StateError
 from warp.rtt import RttEstimator
@@ -23,7 +22,6 @@ from warp.sctp.chunks import (
     with_cause,
 )
 from warp.sctp.config import SctpConfig
-from warp.sctp.endings import ABORTED, SHUT_DOWN, SHUT_DOWN_BY_PEER, TIMED_OUT, abort_reason
 from warp.sctp.events import Established, Event, Message, Violation
 from warp.sctp.handshake import MAX_REPORT, Handshake
 from warp.sctp.outbox import Outbox, Outgoing, Stream
@@ -40,6 +38,7 @@ from warp.sctp.reassembly import OVERHEAD, Reassembly
 from warp.sctp.receiver import Receiver
 from warp.sctp.reset import Resets
 from warp.sctp.sender import Sender
+from warp.sctp.state import ABORTED, SHUT_DOWN, SHUT_DOWN_BY_PEER, TIMED_OUT, State, abort_reason
 from warp.sctp.timer import Retry
 from warp.wire import DecodeError, Entropy, Reader
 
@@ -49,20 +48,6 @@ MAX_REPLIES = 32
 _MTU_RANGE = range(512, 65536)
 _DATA_SIZE = DATA_HEADER.size
 _unpack_data = DATA_HEADER.unpack_from
-
-
-class State(IntEnum):
-    """RFC 9260 §4, in the order of a life."""
-
-    NEW = 0
-    COOKIE_WAIT = 1
-    COOKIE_ECHOED = 2
-    ESTABLISHED = 3
-    SHUTDOWN_PENDING = 4
-    SHUTDOWN_RECEIVED = 5
-    SHUTDOWN_SENT = 6
-    SHUTDOWN_ACK_SENT = 7
-    CLOSED = 8
 
 
 class Association:
@@ -169,7 +154,10 @@ class Association:
             self._establish()
 
     def send(self, message: Outgoing) -> None:
-        """Queue a message, also before `start`. Once either side is closing, it is dropped."""
+        """Queue a message, also before `start`.
+
+        It is dropped once either side is closing, or if the peer has no such stream.
+        """
         if not 0 < len(message.data) <= self.max_message_size:
             size = len(message.data)
             raise ValueError(
@@ -178,7 +166,7 @@ class Association:
         if self._outbox.size >= self.config.send_buffer:
             problem = f"over {self.config.send_buffer} bytes wait to be sent"
             self.abort(Reason("send-buffer-full", problem))
-        elif not self._stopping:
+        elif not self._stopping and message.stream.id < self.streams:
             self._outbox.add(message)
 
     def reset(self, stream: Stream) -> None:
@@ -371,11 +359,10 @@ class Association:
     def _on_handshake(self, chunk: Chunk) -> bool:
         if chunk.type == ChunkType.COOKIE_ECHO:
             peer = self._handshake.on_cookie(chunk.value)
-            if peer is None or (self._running and peer.tag != self._peer.tag):
+            if peer is None or (self.established and peer.tag != self._peer.tag):
                 return False
-            if not self._running:
-                self._meet(peer)
             if not self.established:
+                self._meet(peer)
                 self._establish()
             self._reply(Chunk(ChunkType.COOKIE_ACK))
         elif chunk.type == ChunkType.INIT_ACK and self.state is State.COOKIE_WAIT:
@@ -423,7 +410,7 @@ class Association:
         elif chunk.type == ChunkType.INIT and not packet.tag and len(packet.chunks) == 1:
             peer = Init.decode(chunk)
             # Another tag would be a restart, which WebRTC does with a new association instead.
-            if not self._running or peer.tag == self._peer.tag:
+            if not self.established or peer.tag == self._peer.tag:
                 self._reply(self._handshake.on_init(peer), peer.tag)
         elif not (self._running and chunk.flags & REFLECTED and packet.tag == self._peer.tag):
             raise DecodeError("wrong verification tag")
@@ -438,13 +425,15 @@ class Association:
             self._replies.append(packet.encode())
 
     def _meet(self, peer: Init) -> None:
+        """Happens twice if the peer answers our INIT and then sends its own (§5.2.4 B)."""
         tsn = self._handshake.local.tsn
+        if not self._running:
+            self.streams = peer.streams[1]
+            self._outbox.restrict(self.streams)
+            self._sender = Sender(self.config, self._outbox, tsn, peer, self._room, self._rtt)
         self._peer, self._running = peer, True
-        self.streams = peer.streams[1]
-        self._outbox.restrict(self.streams)
         self._outgoing = Envelope(*self._ports, peer.tag)
-        self._sender = Sender(self.config, self._outbox, tsn, peer, self._room, self._rtt)
-        self._receiver = Receiver(self.config, self._reassembly, peer.tsn)
+        self._receiver = Receiver(self.config, self._reassembly, peer.tsn, self._room)
         self._receiver.backlog = self._backlog
         self._resets = Resets(self._events, tsn, peer)
 

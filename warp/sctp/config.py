@@ -1,6 +1,7 @@
 """The sizes and timers of an association and its data channels."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from warp.sctp.chunks import MIN_WINDOW
 
@@ -17,6 +18,8 @@ class SctpConfig:
     """Bytes that may wait to be sent. Queueing a message on top of more ends the association."""
     max_channels: int = 4096
     """With this many channels open, the peer's further ones are refused."""
+    congestion: Literal["cubic", "reno"] = "cubic"
+    """`reno` halves the window on a loss and adds a packet each round trip, as RFC 9260 does."""
     initial_window: int = 10
     """The first congestion window, in packets, as in RFC 6928."""
     sack_delay: float = 0.025
@@ -36,6 +39,8 @@ class SctpConfig:
         ):
             if not least <= getattr(self, name) <= _MAX_SIZE:
                 raise ValueError(f"{name} must be from {least} to {_MAX_SIZE}")
+        if self.congestion not in ("cubic", "reno"):
+            raise ValueError("congestion must be 'cubic' or 'reno'")
         if not 0 <= self.sack_delay <= 0.5:
             raise ValueError("sack_delay must be from 0 to 0.5 seconds")
         if self.timeout <= 0 or (

@@ -1,17 +1,19 @@
-"""The congestion window, in bytes of DATA chunks: RFC 9260 §7.2, with CUBIC's growth (RFC 9438)."""
+"""The congestion window, in bytes of DATA chunks: RFC 9260 §7.2, or CUBIC (RFC 9438)."""
 
 import math
 
+from warp.sctp.config import SctpConfig
+
 _FLOOR = 4
 """Packets. Only a timeout takes the window below this."""
-_BETA = 0.7
-_ALPHA = 3 * (1 - _BETA) / (1 + _BETA)
-"""Packets a round trip, which with `_BETA` is as fast as Reno (RFC 9438 §4.3)."""
+_BETA = {"cubic": 0.7, "reno": 0.5}
 _C = 0.4
 
 
 class Congestion:
     __slots__ = (
+        "_beta",
+        "_cubic",
         "_elapsed",
         "_packet",
         "_peak",
@@ -23,9 +25,11 @@ class Congestion:
         "window",
     )
 
-    def __init__(self, packet: int, initial: int) -> None:
+    def __init__(self, config: SctpConfig, packet: int) -> None:
+        self._cubic = config.congestion == "cubic"
+        self._beta = _BETA[config.congestion]
         self._packet = packet
-        self.window = float(initial * packet)
+        self.window = float(config.initial_window * packet)
         self.threshold = math.inf
         self._recover = 0
         """Losses up to this packet belong to the last reduction."""
@@ -64,17 +68,20 @@ class Congestion:
 
     def _avoid(self, rounds: float, rtt: float) -> None:
         """Time is counted in acknowledged windows, so it stands still while they are not full."""
-        self._elapsed += rounds * rtt
-        self._reno += rounds * self._packet * (_ALPHA if self._reno < self._prior else 1)
-        cubic = self._peak + _C * self._packet * (self._elapsed + rtt - self._rise) ** 3
-        growth = min(max(cubic - self.window, 0), self.window / 2) * min(rounds, 1)
-        self.window = max(self.window + growth, self._reno)
+        # So many packets a round trip are as fast as Reno, whatever the reduction (RFC 9438 §4.3).
+        alpha = 3 * (1 - self._beta) / (1 + self._beta) if self._reno < self._prior else 1
+        self._reno += rounds * self._packet * alpha
+        if self._cubic:
+            self._elapsed += rounds * rtt
+            target = self._peak + _C * self._packet * (self._elapsed + rtt - self._rise) ** 3
+            self.window += min(max(target - self.window, 0), self.window / 2) * min(rounds, 1)
+        self.window = max(self.window, self._reno)
 
     def _reduce(self, latest: int) -> None:
         window = self._prior = self.window
         # A flow whose peaks fall makes room for a newcomer (RFC 9438 §4.7).
-        self._peak = window * (1 + _BETA) / 2 if window < self._peak else window
-        self._reno = self.threshold = max(window * _BETA, _FLOOR * self._packet)
+        self._peak = window * (1 + self._beta) / 2 if window < self._peak else window
+        self._reno = self.threshold = max(window * self._beta, _FLOOR * self._packet)
         self._rise = math.cbrt(max(self._peak - self.threshold, 0) / self._packet / _C)
         self._elapsed = 0.0
         self._recover = latest

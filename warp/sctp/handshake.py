@@ -1,6 +1,6 @@
 """The four-way handshake, for peers without SNAP (RFC 9260 §5).
 
-Both sides send INIT, and we keep one tag throughout, so every collision of §5.2.4 ends in the same
+Both sides send INIT, and we keep one tag throughout, so every collision of §5.2.4 ends in one
 association. DTLS admits one peer only: its INIT can be remembered, and the cookie is just a nonce.
 """
 

@@ -62,6 +62,10 @@ class Outgoing:
         self.counted = counted
         self.offset = self.sequence = self.first_tsn = self.last_tsn = 0
 
+    @property
+    def reliable(self) -> bool:
+        return self.retransmits == self.expires == math.inf
+
 
 class Outbox:
     """The fragments of a message take consecutive TSNs, so streams take turns by the message."""

@@ -10,7 +10,7 @@ from warp.sctp.reassembly import OVERHEAD, Reassembly
 
 MAX_AHEAD = 16384
 """How far beyond the cumulative TSN a chunk is kept."""
-MAX_BLOCKS = 96
+MAX_BLOCKS = 256
 MAX_DUPLICATES = 16
 MAX_QUEUED_SACKS = 16
 
@@ -21,6 +21,7 @@ _BATCH = 8
 class Receiver:
     __slots__ = (
         "_advertised",
+        "_blocks",
         "_capacity",
         "_delay",
         "_duplicates",
@@ -35,7 +36,7 @@ class Receiver:
         "reassembly",
     )
 
-    def __init__(self, config: SctpConfig, reassembly: Reassembly, tsn: int) -> None:
+    def __init__(self, config: SctpConfig, reassembly: Reassembly, tsn: int, room: int) -> None:
         self.reassembly = reassembly
         self.cumulative = tsn - 1
         self.backlog = 0
@@ -48,8 +49,10 @@ class Receiver:
         """The runs received beyond a gap, in order: each one's first TSN and the TSN after it."""
         self._duplicates: list[int] = []
         self._queued: list[bytes] = []
-        self._packets = 0
+        self._packets = 1
+        """Since the last SACK. The very first one is not delayed (§5.1)."""
         self._irregular = False
+        self._blocks = min(MAX_BLOCKS, (room - 16) // 4 - MAX_DUPLICATES)
 
     @property
     def window(self) -> int:
@@ -146,7 +149,7 @@ class Receiver:
         base, edges = self.cumulative, self._edges
         blocks = tuple(
             (edges[index] - base, edges[index + 1] - 1 - base)
-            for index in range(0, min(len(edges), 2 * MAX_BLOCKS), 2)
+            for index in range(0, min(len(edges), 2 * self._blocks), 2)
         )
         self._advertised = self.window
         sack = Sack(base & TSN_MASK, self._advertised, blocks, tuple(self._duplicates))

@@ -91,7 +91,7 @@ class Sender:
         self._rtt = rtt
         self._partial = ChunkType.FORWARD_TSN in peer.extensions
         self._peer_window = peer.window
-        self.congestion = Congestion(room, config.initial_window)
+        self.congestion = Congestion(config, room)
         self.next_tsn = tsn
         self.cumulative = self._forward_point = tsn - 1
         self.in_flight = 0
@@ -124,11 +124,13 @@ class Sender:
         if not (self._outbox.queues or self._lost or self._forward_due):
             return b""
         parts: list[bytes] = []
-        if self.in_flight < self.congestion.window or self._urgent:
+        # After T3-rtx one packet at a time is in flight, however small (§7.2.3).
+        has_window = self.in_flight < (self.congestion.window if self._timeouts < 2 else 1)
+        if has_window or self._urgent:
             self._packet += 1
             if self._lost:
                 room = self._add_lost(parts, room, now)
-            if not self._lost and self.in_flight < self.congestion.window:
+            if has_window and not self._lost:
                 room = self._add_new(parts, room, now, early)
             if parts:
                 self._urgent = False
@@ -201,7 +203,8 @@ class Sender:
                 continue
             size, flags = len(data) - offset, END
             if size > room - _HEADER:
-                if size <= largest and not offset:
+                # A message that may be given up spans as few packets as it can.
+                if not offset and (size <= largest or (parts and not message.reliable)):
                     break
                 size, flags = room - _HEADER, 0
             # With nothing outstanding, one chunk may probe a closed window (§6.1 A).

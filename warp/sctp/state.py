@@ -1,6 +1,7 @@
-"""The reasons for which an association closes."""
+"""The states of an association, and the reasons for which it closes."""
 
 from contextlib import suppress
+from enum import IntEnum
 
 from warp.reason import Reason
 from warp.sctp.chunks import Cause
@@ -15,6 +16,20 @@ TIMED_OUT = Reason("sctp-timeout", "the peer stopped answering SCTP")
 _HUNG_UP = Reason("peer-closed", "the peer hung up", error=False, remote=True)
 _NAMES = {cause.value: cause.name.lower().replace("_", " ") for cause in Cause}
 _MAX_QUOTE = 120
+
+
+class State(IntEnum):
+    """RFC 9260 §4, in the order of a life."""
+
+    NEW = 0
+    COOKIE_WAIT = 1
+    COOKIE_ECHOED = 2
+    ESTABLISHED = 3
+    SHUTDOWN_PENDING = 4
+    SHUTDOWN_RECEIVED = 5
+    SHUTDOWN_SENT = 6
+    SHUTDOWN_ACK_SENT = 7
+    CLOSED = 8
 
 
 def abort_reason(chunk: Chunk) -> Reason:
