@@ -1,0 +1,177 @@
+"""The SCTP association inside DTLS: read from decrypted records, or else told by their sizes."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from warp.dtls.suites import SUITES
+from warp.sctp import dcep
+from warp.sctp.chunks import Cause, Data
+from warp.sctp.packet import Chunk, ChunkType, decode_parameters
+from warp.sctp.packet import Packet as SctpPacket
+from warp.text import printable
+from warp.trace.handshake import Handshake
+from warp.trace.packets import Packet
+from warp.trace.records import OVERHEAD_13, Record
+from warp.wire import DecodeError
+
+HANDSHAKE_CHUNKS = (ChunkType.INIT, ChunkType.INIT_ACK, ChunkType.COOKIE_ECHO, ChunkType.COOKIE_ACK)
+
+_COOKIE_ACK_SIZE, _SACK_SIZE, _SMALLEST_INIT = 16, 28, 32
+"""Of a packet that holds only that chunk."""
+_SMALLEST_INIT_ACK = 48
+_OPENING = 6
+"""So many packets of each side hold the handshake, if there is one."""
+_MAX_LABEL = 40
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """The first transmission of one record of application data."""
+
+    packet: Packet
+    size: int | None
+    chunks: tuple[Chunk, ...] = ()
+
+    def data(self) -> list[Data]:
+        found = []
+        for chunk in self.chunks:
+            with suppress(DecodeError):
+                if chunk.type == ChunkType.DATA:
+                    found.append(Data.decode(chunk))
+        return found
+
+
+class Association:
+    """Also labels the records, and sets `Packet.repeat` for those of data."""
+
+    def __init__(self, handshake: Handshake, *, ice: bool) -> None:
+        """Without ICE, what cannot be read need not be SCTP."""
+        self.segments: list[Segment] = []
+        self.resent: list[tuple[Packet, Packet, str]] = []
+        """The first transmission, a later one and the chunk's name."""
+        self._firsts: dict[tuple[int, int, bytes], Packet] = {}
+        seen: set[tuple[int, bytes]] = set()
+        overhead = _overhead(handshake)
+        for packet, record in handshake.records():
+            if record.content != "data":
+                continue
+            chunks = _chunks(record, checksum=not ice)
+            record.label = ", ".join(dict.fromkeys(map(describe, chunks))) or None
+            identity = packet.side, record.raw.header + record.raw.body
+            if identity in seen:
+                packet.repeat = packet.repeat or "repeat"
+                continue
+            seen.add(identity)
+            size = record.size - overhead if overhead and ice else None
+            self.segments.append(Segment(packet, size, chunks))
+            self._note_resent(packet, chunks)
+        self.readable = any(segment.chunks for segment in self.segments)
+
+    def first(self, *types: int) -> Packet | None:
+        having = (s.packet for s in self.segments if any(c.type in types for c in s.chunks))
+        return next(having, None)
+
+    def first_data(self, side: int) -> Packet | None:
+        return next((s.packet for s in self.segments if s.packet.side == side), None)
+
+    def first_message(self, side: int) -> Packet | None:
+        for segment in self.segments:
+            if segment.packet.side == side and any(d.protocol != dcep.DCEP for d in segment.data()):
+                return segment.packet
+        return None
+
+    def first_dcep(self, *, ack: bool) -> Packet | None:
+        for segment in self.segments:
+            if any(
+                d.protocol == dcep.DCEP and (d.payload == dcep.ACK) == ack for d in segment.data()
+            ):
+                return segment.packet
+        return None
+
+    @property
+    def established(self) -> Packet | None:
+        """What ends SCTP's own handshake."""
+        if self.readable:
+            return self.first(ChunkType.COOKIE_ACK, ChunkType.DATA, ChunkType.SACK)
+        small = (s.packet for s in self._opening() if s.size in (_COOKIE_ACK_SIZE, _SACK_SIZE))
+        return next(small, None)
+
+    @property
+    def snap(self) -> bool | None:
+        """Holds only if the capture has the association from its start."""
+        if self.readable:
+            if self.first(*HANDSHAKE_CHUNKS):
+                return False
+            return True if self.first(ChunkType.SACK) else None
+        sizes = [[s.size or 0 for s in self._opening() if s.packet.side == side] for side in (0, 1)]
+        if not all(sizes) or any(size % 4 or not size for size in sizes[0] + sizes[1]):
+            return None
+        # Each side's part in a handshake takes two packets, of which the first is no small one.
+        if any(_COOKIE_ACK_SIZE in own[1:-1] and own[0] >= _SMALLEST_INIT for own in sizes) or any(
+            _COOKIE_ACK_SIZE in own[1:] and max(own) >= _SMALLEST_INIT_ACK for own in sizes
+        ):
+            return False
+        return True if any(_SACK_SIZE in own[:2] for own in sizes) and self._prompt_sack() else None
+
+    @property
+    def abort(self) -> tuple[Packet, str | None] | None:
+        """The first ABORT and its cause, unless it was a hang-up."""
+        for segment in self.segments:
+            for chunk in segment.chunks:
+                if chunk.type == ChunkType.ABORT:
+                    cause = _cause(chunk)
+                    return None if cause == "user_initiated" else (segment.packet, cause)
+        return None
+
+    def _opening(self) -> list[Segment]:
+        counts = [0, 0]
+        opening = []
+        for segment in self.segments:
+            counts[segment.packet.side] += 1
+            if counts[segment.packet.side] <= _OPENING:
+                opening.append(segment)
+        return opening
+
+    def _prompt_sack(self) -> bool:
+        """Whether a SACK came before the four packets of a handshake and a DATA could have."""
+        return any(segment.size == _SACK_SIZE for segment in self.segments[:4])
+
+    def _note_resent(self, packet: Packet, chunks: tuple[Chunk, ...]) -> None:
+        for chunk in chunks:
+            if chunk.type in (ChunkType.INIT, ChunkType.COOKIE_ECHO, ChunkType.DATA):
+                first = self._firsts.setdefault((packet.side, chunk.type, chunk.value[:4]), packet)
+                if first is not packet:
+                    packet.repeat = "retransmission"
+                    self.resent.append((first, packet, chunk.name))
+
+
+def describe(chunk: Chunk) -> str:
+    """A chunk's name. The content of a message is never shown."""
+    with suppress(DecodeError):
+        if chunk.type == ChunkType.DATA and (data := Data.decode(chunk)).protocol == dcep.DCEP:
+            if data.payload == dcep.ACK:
+                return "DCEP ACK"
+            return f'DCEP OPEN "{printable(dcep.Open.decode(data.payload).label[:_MAX_LABEL])}"'
+    return chunk.name
+
+
+def _chunks(record: Record, *, checksum: bool) -> tuple[Chunk, ...]:
+    try:
+        return SctpPacket.decode(record.clear or b"", verify=checksum).chunks
+    except DecodeError:
+        return ()
+
+
+def _cause(chunk: Chunk) -> str | None:
+    with suppress(ValueError):
+        for code, _ in decode_parameters(chunk.value):
+            return Cause(code).name.lower()
+    return None
+
+
+def _overhead(handshake: Handshake) -> int | None:
+    """What protection adds to a record's body, where that is fixed."""
+    if handshake.version == "1.3":
+        return OVERHEAD_13
+    suite = SUITES.get(handshake.server_hello.suite) if handshake.server_hello else None
+    return None if suite is None else 16 if suite.chacha else 24

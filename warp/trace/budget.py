@@ -1,0 +1,190 @@
+"""The time budget, and what each missing optimisation would take off it.
+
+The budget follows the critical path through the capture point, one milestone after another.
+Between two of them, the time that the path needs is a round trip; the rest gets its own row.
+"""
+
+from collections.abc import Iterator
+
+from warp.sctp.packet import ChunkType
+from warp.trace.facts import Facts, frames, sentence
+from warp.trace.flights import Flight, Stage
+from warp.trace.ice import SIDES
+from warp.trace.model import Cause, Phase, Saving
+from warp.trace.packets import Packet
+from warp.trace.waits import Wait, Why, unanswered
+
+_CAUSES: dict[Why, Cause] = {
+    "loss": "timer",
+    "ignored": "timer",
+    "pacing": "pacing",
+    "reordering": "round-trip",
+    "slow": "processing",
+}
+ICE = "ICE check and response"
+SCTP = "SCTP handshake"
+SCTP_TIMER = "SCTP waits for a retransmission"
+DCEP = "DCEP OPEN and ACK"
+
+
+class _Budget:
+    def __init__(self, facts: Facts, waits: list[Wait]) -> None:
+        self.phases: list[Phase] = []
+        self.now = 0.0
+        self._facts = facts
+        self._waits = waits
+
+    def advance(self, time: float, label: str, cause: Cause, *packets: Packet | None) -> None:
+        if time > self.now:
+            self.phases.append(Phase(label, cause, self.now, time - self.now, frames(packets)))
+            self.now = time
+
+    def ice(self, hello: Flight | None) -> None:
+        """Until the hello leaves."""
+        facts, slack = self._facts, self._facts.timing.slack
+        if hello and (hello.firsts[0].embedded and facts.sped is not False):
+            self.advance(
+                hello.start, "Wait for a check to carry the hello", "pacing", *hello.firsts[:1]
+            )
+            return
+        sides = [hello.side] if hello and facts.ice.checks[hello.side] else SIDES
+        checks = [check for side in sides for check in facts.ice.checks[side] if check.success]
+        if not checks:
+            return
+        check = min(checks, key=lambda check: check.responses[0].time)
+        side, end = check.request.side, hello.start if hello else facts.end
+        delay = facts.timing.delay(1 - side) or 0
+        sent = min(check.responses[0].time - delay, end)
+        if sent > slack:
+            missed = [c.request for c in unanswered(facts, side) if c.request.time < sent]
+            label = (
+                "Checks go unanswered"
+                if missed or len(check.requests) > 1
+                else "Wait for a check on a working pair"
+            )
+            self.advance(sent, label, "timer" if missed else "pacing", *missed, check.request)
+        # The hello leaves once its sender has the response. A lite sender needs only the check.
+        back = facts.timing.delay(side) or 0 if hello and side == hello.side else 0
+        ready = min(check.responses[0].time + back, end)
+        self.advance(
+            end if hello and end - ready <= slack else ready,
+            ICE,
+            "round-trip",
+            check.request,
+            check.success,
+        )
+
+    def flight(self, flight: Flight, previous: Flight | None) -> None:
+        facts = self._facts
+        waits = [wait for wait in self._waits if wait.flight is previous and not wait.within]
+        waits += [wait for wait in self._waits if wait.flight is flight and wait.within]
+        spread = any(wait.within and wait.start >= flight.start for wait in waits)
+        due = min([wait.start for wait in waits], default=flight.end)
+        packets = [*(previous.firsts if previous else ()), *flight.firsts]
+        if previous is None:
+            self.advance(
+                due, f"{sentence(facts.who(flight.side))} starts DTLS", "processing", *packets
+            )
+        elif facts.timing.near(flight.side):
+            self.advance(
+                due,
+                f"{sentence(facts.who(flight.side))} answers the {previous.name}",
+                "processing",
+                *packets,
+            )
+        else:
+            self.advance(
+                due, sentence(f"{previous.name} and {flight.name}"), "round-trip", *packets
+            )
+        for wait in waits:
+            end = wait.end if spread or wait is not waits[-1] else flight.end
+            self.advance(end, _label(facts, wait), _CAUSES[wait.why], *wait.packets)
+
+    def lost_finished(self) -> None:
+        """DTLS 1.3's ACK holds nothing up, but the Finished that it answers does."""
+        for wait in self._waits:
+            last = wait.flight.stage is Stage.CLIENT and not wait.within
+            if last and wait.why == "loss" and self._facts.handshake.version == "1.3":
+                self.advance(
+                    wait.flight.end + wait.cost, _label(self._facts, wait), "timer", *wait.packets
+                )
+
+    def sctp(self, established: Packet) -> None:
+        association, timing = self._facts.association, self._facts.timing
+        first = association.segments[0].packet
+        rtt = timing.rtt
+        if first.time - self.now > (rtt or 0) + timing.slack:
+            self.advance(first.time, "Wait for the first SCTP packet", "processing", first)
+        due = established.time if rtt is None else self.now + 2 * rtt
+        if established.time - due <= timing.slack + (rtt or 0) / 4:
+            due = established.time
+        self.advance(due, SCTP, "round-trip", first, established)
+        resent = [packet for _, packet, _ in association.resent if packet.time <= established.time]
+        self.advance(established.time, SCTP_TIMER, "timer", *resent, established)
+
+    def dcep(self) -> None:
+        """Only a channel that was opened at once is part of the set-up."""
+        association, timing = self._facts.association, self._facts.timing
+        opened, ack = association.first_dcep(ack=False), association.first_dcep(ack=True)
+        if opened and ack and opened.time - self.now <= (timing.rtt or 0) + timing.slack:
+            self.advance(ack.time, DCEP, "round-trip", opened, ack)
+
+
+def time_budget(facts: Facts, waits: list[Wait], *, stalled: bool) -> list[Phase]:
+    """Empty if the capture lacks the start, or one direction."""
+    if facts.joined_late or (len(facts.senders) == 1 and not stalled):
+        return []
+    budget = _Budget(facts, waits)
+    modern = facts.handshake.version == "1.3"
+    flights = [f for f in facts.flights.values() if not (modern and f.stage is Stage.LAST)]
+    if facts.saw_handshake and Stage.HELLO not in facts.flights:
+        return []
+    budget.ice(facts.flights.get(Stage.HELLO))
+    for previous, flight in zip([None, *flights], flights, strict=False):
+        budget.flight(flight, previous)
+    if stalled:
+        budget.advance(facts.end, "No further progress", "stall", facts.packets[-1])
+    elif facts.finished:
+        established = facts.association.established
+        if facts.snap is False and established:
+            budget.sctp(established)
+        else:
+            budget.lost_finished()
+        budget.dcep()
+    return budget.phases
+
+
+def savings(facts: Facts, phases: list[Phase]) -> Iterator[Saving]:
+    rtt = facts.timing.rtt
+    spent = {phase.label: phase.duration for phase in phases}
+    if facts.ice and facts.sped is False:
+        yield Saving("sped", "SPED: the hello rides the first check", 1, rtt)
+    if facts.handshake.version in ("1.2", "1.0"):
+        yield Saving("dtls-1.3", "DTLS 1.3: one round trip, not two", 1, rtt)
+    if Stage.RETRY in facts.flights:
+        label = f"No {facts.flights[Stage.RETRY].name}: the first hello is accepted"
+        yield Saving("no-cookie", label, 1, rtt, "observed")
+    if facts.ice and facts.snap is False:
+        label = "SNAP: SCTP's INIT goes in the SDP"
+        if SCTP in spent and rtt:
+            yield Saving("snap", label, round(spent[SCTP] / rtt, 1), spent[SCTP], "observed")
+        else:
+            yield Saving("snap", label, 2, rtt and 2 * rtt)
+    start = facts.association.first(ChunkType.DATA)
+    if start and start is facts.association.first_dcep(ack=False):
+        yield Saving("negotiated-channel", "A pre-negotiated channel: no OPEN to wait for", 1, rtt)
+
+
+def _label(facts: Facts, wait: Wait) -> str:
+    name = wait.flight.name
+    if wait.why == "slow":
+        slow = wait.flight.side if wait.within else 1 - wait.flight.side
+        return f"{sentence(facts.who(slow))} is slow to {'send' if wait.within else 'answer'} the {name}"
+    return sentence(
+        {
+            "loss": f"{name} lost in part" if wait.within else f"{name} or its answer lost",
+            "ignored": f"{name} ignored, and sent again",
+            "pacing": f"{name} paced over several datagrams",
+            "reordering": f"part of the {name} comes late",
+        }[wait.why]
+    )

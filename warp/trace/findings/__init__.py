@@ -1,0 +1,30 @@
+"""Turns facts into findings. docs/findings.md describes each code.
+
+A fault is reported at the lowest layer that shows it: when ICE failed, that DTLS then got no
+answer is no finding of its own.
+"""
+
+from warp.trace.facts import Facts
+from warp.trace.findings import dtls, ice, notes, sctp
+from warp.trace.model import Finding
+from warp.trace.progress import Progress
+from warp.trace.waits import Wait
+
+_ORDER = ("error", "warning", "info")
+
+
+def diagnose(facts: Facts, progress: Progress, waits: list[Wait]) -> list[Finding]:
+    """The gravest first."""
+    found = [*ice.faults(facts, progress), *dtls.refusals(facts, progress)]
+    if not any(finding.severity == "error" for finding in found):
+        found += dtls.stalls(facts, progress)
+    found += dtls.delays(facts, waits)
+    found += ice.delays(facts)
+    found += sctp.faults(facts)
+    found += notes.about_capture(facts, progress)
+    found += notes.about_features(facts)
+    return ranked(found)
+
+
+def ranked(findings: list[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: _ORDER.index(finding.severity))

@@ -1,0 +1,284 @@
+"""Findings about the DTLS handshake: why it was refused, why it stalled, and what delayed it."""
+
+from collections.abc import Iterator
+
+from warp.dtls.messages import MessageType
+from warp.trace.facts import Facts, counted, duration, frames, sentence
+from warp.trace.findings.size import black_hole, shrunk
+from warp.trace.flights import Flight, Stage
+from warp.trace.ice import SIDES
+from warp.trace.model import Finding, Severity
+from warp.trace.packets import Packet
+from warp.trace.progress import Progress, alerts, at_once
+from warp.trace.records import Record
+from warp.trace.waits import Wait, early_retransmissions
+
+_NOTABLE = 0.1
+"""Seconds that a slow peer must cost to be worth a finding."""
+_CHECK_FINGERPRINT = (
+    "Compare a=fingerprint, as the refusing side received it, with the certificate in use. "
+    "Look for a rewritten SDP or a certificate that was replaced."
+)
+_CHECK_PARAMETERS = (
+    "The two sides have no version, cipher suite, group, signature scheme or SRTP profile in "
+    "common. Compare the ClientHello's lists with the server's configuration."
+)
+_ALERT_ADVICE = {
+    "bad_certificate": _CHECK_FINGERPRINT,
+    "certificate_unknown": _CHECK_FINGERPRINT,
+    "unknown_ca": "WebRTC certificates are self-signed: verify a=fingerprint, not a chain.",
+    "certificate_expired": "Check both clocks, and the validity period of the certificate.",
+    "certificate_required": "WebRTC needs a certificate from the client too. Configure one.",
+    "handshake_failure": _CHECK_PARAMETERS,
+    "insufficient_security": _CHECK_PARAMETERS,
+    "protocol_version": "Enable a DTLS version that both sides have, 1.2 or 1.3.",
+    "close_notify": "The application hung up, or timed out, before the handshake had ended.",
+}
+
+
+def refusals(facts: Facts, progress: Progress) -> Iterator[Finding]:
+    yield from _wrong_fingerprints(facts, progress)
+    if progress.refusal:
+        yield _alert(facts, *progress.refusal)
+    elif progress.complete:
+        yield from _abrupt_end(facts)
+    hellos = {m.side: m.first for m in facts.handshake.find(MessageType.CLIENT_HELLO)}
+    if len(hellos) == 2 and not progress.complete:
+        yield Finding(
+            "dtls-role-conflict",
+            "error",
+            "Both sides sent a ClientHello, so each takes itself for the DTLS client.",
+            "The answer must say a=setup:active or passive, and the offerer take the other role.",
+            frames(hellos.values()),
+        )
+
+
+def stalls(facts: Facts, progress: Progress) -> Iterator[Finding]:
+    """For a handshake that neither ended nor was refused."""
+    if progress.complete:
+        return
+    if not facts.saw_handshake:
+        yield from _not_started(facts, progress)
+        return
+    flights = [flight for flight in facts.flights.values() if flight.firsts]
+    if not flights:
+        return
+    flight = next((flight for flight in flights if flight.broken), flights[-1])
+    if progress.one_direction and not flight.broken:
+        return
+    failed = facts.gave_up(flight.start)
+    if finding := black_hole(facts, flight, "error" if failed else "warning"):
+        yield finding
+    elif failed:
+        yield from _stall(facts, flight)
+    elif flight.retransmissions and not facts.timing.near(1 - flight.side):
+        delay = facts.timing.delay(1 - flight.side)
+        if facts.end > flight.end + (delay or 0) + facts.timing.slack:
+            yield _unanswered(facts, flight)
+
+
+def delays(facts: Facts, waits: list[Wait]) -> Iterator[Finding]:
+    for wait in waits:
+        if wait.why == "loss":
+            yield shrunk(facts, wait) or _loss(facts, wait)
+        elif wait.why == "ignored":
+            yield _ignored(facts, wait)
+        elif wait.why == "slow" and wait.cost >= _NOTABLE and wait.flight.stage < Stage.LAST:
+            yield _slow(facts, wait)
+    for flight, early in early_retransmissions(facts):
+        yield Finding(
+            "early-retransmission",
+            "info",
+            f"{sentence(facts.who(flight.side))} sent its {flight.name} again "
+            f"{duration(early[0].time - flight.start)} after it began, before an answer could be "
+            "back. It cost no time.",
+            "Seed the DTLS timer with the RTT that ICE measured.",
+            frames(early),
+        )
+
+
+def _wrong_fingerprints(facts: Facts, progress: Progress) -> Iterator[Finding]:
+    for side in SIDES:
+        certificate = facts.handshake.certificate(side)
+        if certificate and facts.fingerprint_matches(side) is False:
+            accepted = progress.complete and facts.first_use(1 - side)
+            severity: Severity = "warning" if accepted else "error"
+            message = f"{sentence(facts.who(side))}'s certificate does not match its a=fingerprint."
+            advice = _CHECK_FINGERPRINT
+            if accepted:
+                advice = (
+                    "Yet the call went on: either this is not the SDP that was applied, or the "
+                    "other side does not verify fingerprints, which lets anyone intercept calls."
+                )
+            yield Finding(
+                "fingerprint-mismatch", severity, message, advice, frames(certificate[1:])
+            )
+
+
+def _alert(facts: Facts, packet: Packet, record: Record) -> Finding:
+    side = packet.side
+    before = [f for f in facts.flights.values() if f.side != side and f.start <= packet.time]
+    where = f"in answer to the {before[-1].name}" if before else "during the handshake"
+    evidence = frames([packet, *(before[-1].firsts if before else ())])
+    who = sentence(facts.who(side))
+    if record.alert:
+        message = f"{who} sent the alert {record.alert} {where}."
+        advice = _ALERT_ADVICE.get(record.alert, "Look in that side's log for what it objected to.")
+        return Finding("handshake-alert", "error", message, advice, evidence)
+    what = "an encrypted record the size of an alert" if record.unified else "an encrypted alert"
+    advice = (
+        "At this point the usual cause is a certificate that does not match a=fingerprint. "
+        "A key log (--keylog) shows the alert itself."
+    )
+    return Finding(
+        "handshake-alert",
+        "error",
+        f"{who} sent {what} {where}.",
+        advice,
+        evidence,
+        "inferred" if record.unified else "observed",
+    )
+
+
+def _abrupt_end(facts: Facts) -> Iterator[Finding]:
+    for packet, record in alerts(facts)[:1]:
+        who = sentence(facts.who(packet.side))
+        if record.fatal:
+            message = f"{who} sent the fatal alert {record.alert} after the handshake."
+            yield Finding(
+                "late-alert", "warning", message, "Look in that side's log.", frames([packet])
+            )
+        elif facts.ice and at_once(facts, packet) and not facts.first_use(packet.side):
+            yield Finding(
+                "closed-at-once",
+                "warning",
+                f"{who} closed straight after the handshake, before it had sent any data or media.",
+                "Some stacks verify a=fingerprint only then. " + _CHECK_FINGERPRINT,
+                frames([packet]),
+                "observed" if record.alert else "inferred",
+            )
+
+
+def _not_started(facts: Facts, progress: Progress) -> Iterator[Finding]:
+    done = facts.ice.done
+    if done is None or progress.one_direction or not facts.gave_up(done.time):
+        return
+    if any(packet.cut and packet.stun and not packet.stun.whole for packet in facts.packets):
+        return
+    # Consent checks of a call that was set up before the capture began are seconds apart.
+    opening = any(
+        len(c) > 1 and c[1].request.time - c[0].request.time < 0.5 for c in facts.ice.checks
+    )
+    fresh = opening or all(d and d.transport.setup != "active" for d in facts.sdp)
+    yield Finding(
+        "dtls-not-started",
+        "error" if fresh else "warning",
+        f"Checks succeeded, but no DTLS followed in {duration(facts.end - done.time)}.",
+        "Check that one side is the DTLS client (a=setup:active), that the offerer applied the "
+        "answer, and that nothing on the path drops DTLS."
+        + ("" if fresh else " This may also be an idle call that was set up earlier."),
+        frames([done]),
+        "inferred",
+    )
+
+
+def _stall(facts: Facts, flight: Flight) -> Iterator[Finding]:
+    sender, receiver = facts.who(flight.side), facts.who(1 - flight.side)
+    tries = counted(1 + len(flight.retransmissions), "transmission")
+    arrived = facts.timing.near(1 - flight.side) and not flight.broken
+    if flight.broken:
+        message = f"Part of {sender}'s {flight.name} never came, in {tries}."
+    elif arrived:
+        message = f"The {flight.name} reached {receiver}, which never answered it ({tries})."
+    else:
+        message = f"{sentence(sender)}'s {flight.name} was never answered ({tries})."
+    advice = (
+        f"Look in {receiver}'s log: it may lack the remote description, or have the wrong DTLS role."
+        if arrived
+        else "Capture at the other end, to see whether the flight arrives and whether an answer "
+        "leaves. Look for a firewall that passes STUN and drops DTLS, or drops large datagrams."
+    )
+    yield Finding(
+        "handshake-stalled",
+        "error",
+        message,
+        advice,
+        frames(flight.packets),
+        cost=facts.end - flight.end,
+    )
+    if flight.resent and not arrived:
+        yield _unanswered(facts, flight)
+
+
+def _unanswered(facts: Facts, flight: Flight) -> Finding:
+    message = (
+        f"{sentence(facts.who(flight.side))} had to send its {flight.name} again: "
+        "it or its answer is being lost."
+    )
+    return Finding(
+        "handshake-loss",
+        "warning",
+        message,
+        _loss_advice(facts),
+        frames(flight.packets),
+        "inferred",
+    )
+
+
+def _loss(facts: Facts, wait: Wait) -> Finding:
+    flight = wait.flight
+    owned = f"{facts.who(flight.side)}'s {flight.name}"
+    if wait.within:
+        message = f"Part of {owned} was lost, and had to be sent again"
+    elif facts.timing.near(1 - flight.side):
+        message = (
+            f"{sentence(owned)} passed the capture point, but was answered only when sent again"
+        )
+    else:
+        message = f"{sentence(owned)}, or the answer to it, was lost and had to be sent again"
+    message += f". That cost {duration(wait.cost)}."
+    return Finding(
+        "handshake-loss",
+        "warning",
+        message,
+        _loss_advice(facts),
+        frames(wait.packets),
+        "inferred",
+        wait.cost,
+    )
+
+
+def _loss_advice(facts: Facts) -> str:
+    if facts.sped:
+        return "SPED keeps the cost of a loss low. If losses are frequent, look at the path."
+    return "Enable SPED, which repeats a flight at the pace of checks, or shorten the DTLS timer."
+
+
+def _ignored(facts: Facts, wait: Wait) -> Finding:
+    flight = wait.flight
+    return Finding(
+        "flight-ignored",
+        "warning",
+        f"The {flight.name} reached {facts.who(1 - flight.side)} before that side's own check had "
+        f"succeeded, and was answered only when sent again. That cost {duration(wait.cost)}.",
+        "The receiver should keep DTLS that arrives early; Firefox drops it. The sender can send "
+        "its hello again when it first answers a check.",
+        frames(wait.packets),
+        "inferred",
+        wait.cost,
+    )
+
+
+def _slow(facts: Facts, wait: Wait) -> Finding:
+    flight = wait.flight
+    side, act = (flight.side, "send all of") if wait.within else (1 - flight.side, "answer")
+    return Finding(
+        "slow-peer",
+        "warning",
+        f"{sentence(facts.who(side))} took {duration(wait.cost)} longer than the path needs to "
+        f"{act} the {flight.name}.",
+        "It may have been waiting for signalling, for its own checks or for the CPU.",
+        frames(wait.packets),
+        "observed" if facts.timing.near(side) else "inferred",
+        wait.cost,
+    )

@@ -1,0 +1,179 @@
+"""Findings about connectivity checks."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from warp.trace.facts import Facts, counted, duration, frames, sentence
+from warp.trace.flights import Stage
+from warp.trace.ice import SIDES, error_code
+from warp.trace.model import Finding
+from warp.trace.packets import Packet
+from warp.trace.progress import Progress, heard_peer
+from warp.trace.waits import unanswered
+
+_ROLE_CONFLICT = 487
+_BAD_CREDENTIALS = (400, 401, 430, 431, 432)
+"""RFC 8489 §9.1.3, and the codes of RFC 3489 that some stacks still send."""
+_WORRYING = 1.0
+_EAGER_CHECKS = 8
+"""An agent that has a working pair sends fewer than this in its first seconds."""
+_CHECK_CREDENTIALS = (
+    "Compare a=ice-ufrag and a=ice-pwd as each side wrote them with what the other applied. "
+    "Look for a stale or rewritten description in signalling."
+)
+
+
+def faults(facts: Facts, progress: Progress) -> Iterator[Finding]:
+    if progress.complete or progress.refusal:
+        return
+    refusals = [f for side in SIDES if (f := _refused(facts, side) or _forged(facts, side))]
+    if disputed := facts.ice.disputed_ufrags:
+        message = "The two sides' checks name different ufrags, so one has the other's wrong."
+        yield Finding("ice-auth-failed", "error", message, _CHECK_CREDENTIALS, frames(disputed))
+    elif refusals:
+        yield from refusals
+    elif not progress.one_direction:
+        silences = [f for side in SIDES if (f := _silence(facts, side))]
+        yield from silences or [f for side in SIDES if (f := _deaf(facts, side))]
+
+
+def delays(facts: Facts) -> Iterator[Finding]:
+    ice = facts.ice
+    conflicts = [p for side in ice.errors for p in side if error_code(p) == _ROLE_CONFLICT]
+    if conflicts:
+        yield Finding(
+            "ice-role-conflict",
+            "warning",
+            "Both agents claimed the same ICE role, and checks were refused with 487.",
+            "The offerer controls, unless it is ICE-lite. Check a=ice-lite and who offered.",
+            frames(conflicts),
+        )
+    for side in SIDES:
+        refused, accepted = _errors(facts, 1 - side), ice.successes[1 - side]
+        if refused and accepted and refused[0].time < accepted[0].time:
+            yield Finding(
+                "ice-early-rejection",
+                "info",
+                f"{sentence(facts.who(1 - side))} refused {counted(len(refused), 'check')} "
+                f"({_codes(refused)}) before it accepted one.",
+                "Usually checks that overtook signalling. Deliver the description sooner.",
+                frames([*refused, accepted[0]]),
+            )
+    yield from _late_start(facts)
+
+
+def _errors(facts: Facts, side: int) -> list[Packet]:
+    return [packet for packet in facts.ice.errors[side] if error_code(packet) != _ROLE_CONFLICT]
+
+
+def _codes(errors: list[Packet]) -> str:
+    codes = Counter(error_code(packet) for packet in errors).most_common(3)
+    return ", ".join("no code" if code is None else str(code) for code, _ in codes)
+
+
+def _refused(facts: Facts, side: int) -> Finding | None:
+    errors = _errors(facts, 1 - side)
+    if not errors or facts.ice.successes[1 - side]:
+        return None
+    message = (
+        f"{sentence(facts.who(1 - side))} refused {counted(len(errors), 'check')} from "
+        f"{facts.who(side)} with error {_codes(errors)}, and accepted none."
+    )
+    if not any(error_code(packet) in _BAD_CREDENTIALS for packet in errors):
+        advice = "Look in the refusing agent's log. 403 often means an unknown or ended session."
+        return Finding("ice-rejected", "error", message, advice, frames(errors))
+    good, bad = facts.ice.verify(side, facts.sdp)
+    _, foreign = facts.ice.verify(1 - side, facts.sdp)
+    if good and not bad and not foreign:
+        message += " The checks match the password in the SDP given, so that is not the one it has."
+    return Finding("ice-auth-failed", "error", message, _CHECK_CREDENTIALS, frames(errors))
+
+
+def _forged(facts: Facts, side: int) -> Finding | None:
+    """Many agents drop a message with the wrong password in silence."""
+    _, bad = facts.ice.verify(side, facts.sdp)
+    if not bad or len(facts.flights) > 2:
+        return None
+    message = (
+        f"MESSAGE-INTEGRITY does not match the SDP's password in "
+        f"{counted(len(bad), 'STUN message')} from {facts.who(side)}."
+    )
+    return Finding("ice-auth-failed", "error", message, _CHECK_CREDENTIALS, frames(bad))
+
+
+def _silence(facts: Facts, side: int) -> Finding | None:
+    ice = facts.ice
+    requests = [request for check in ice.checks[side] for request in check.requests]
+    if not requests or ice.successes[1 - side] or ice.errors[1 - side]:
+        return None
+    waited = facts.end - requests[0].time
+    if waited < _WORRYING:
+        return None
+    pairs = len({request.pair for request in requests})
+    silent = 1 - side not in facts.senders
+    message = (
+        f"{sentence(facts.who(side))} sent checks on {counted(pairs, 'pair')} for "
+        f"{duration(waited)}, and none was answered"
+        + (". Nothing at all came from the other side." if silent else ".")
+    )
+    advice = (
+        "Check that the candidates are reachable and that UDP is open both ways, or add a TURN "
+        "server. A capture at the other end shows which direction is blocked. An agent may also "
+        "drop checks with wrong credentials in silence."
+    )
+    severity = "error" if facts.gave_up(requests[0].time) else "warning"
+    return Finding("ice-no-response", severity, message, advice, frames(requests))
+
+
+def _deaf(facts: Facts, side: int) -> Finding | None:
+    """Responses leave, but their receiver goes on as if it had none."""
+    checks, responses = facts.ice.checks[side], facts.ice.successes[1 - side]
+    if not responses or heard_peer(facts, side) or not facts.gave_up(responses[0].time):
+        return None
+    since = responses[0].time + (facts.timing.rtt or 0)
+    later = [r for check in checks for r in check.requests if since < r.time < since + 2.5]
+    if len(later) < _EAGER_CHECKS and not any(len(c.responses) >= 3 for c in checks):
+        return None
+    if any(request.embedded and request.frame.length > 900 for request in later) and (
+        unanswered(facts, side)
+    ):
+        return None  # Only its large checks fail, which is a matter of size.
+    return Finding(
+        "ice-no-response",
+        "error",
+        f"{sentence(facts.who(1 - side))} answered, but {facts.who(side)} went on checking as if "
+        "no response had reached it.",
+        "Check the return path: a firewall or NAT, a response that leaves from another address, "
+        "or a password that the checking side has wrong.",
+        frames([*responses[:4], *later]),
+        "inferred",
+    )
+
+
+def _late_start(facts: Facts) -> Iterator[Finding]:
+    """Lost checks that kept the hello waiting. Those that carried it count as handshake loss."""
+    hello = facts.flights.get(Stage.HELLO)
+    if hello is None or (facts.sped and hello.firsts[0].embedded):
+        return
+    checks = facts.ice.checks[hello.side]
+    first = next((check for check in checks if check.success), None)
+    delay = facts.timing.delay(1 - hello.side)
+    if first is None or delay is None:
+        return
+    sent = first.responses[0].time - delay
+    tries = [r for c in checks for r in c.requests if r.pair == first.request.pair]
+    missed = [request for request in tries if request.time < sent - facts.timing.slack]
+    if missed and not any(
+        check.responses for check in checks if check.request.time < first.request.time
+    ):
+        yield Finding(
+            "ice-check-loss",
+            "warning",
+            f"{sentence(facts.who(hello.side))}'s first {counted(len(missed), 'check')} got no "
+            f"response, which held up the handshake for {duration(sent - missed[0].time)}.",
+            "Loss, a NAT that was not open yet, or a peer that had no description yet. "
+            "A shorter interval between checks makes each cost less.",
+            frames([*missed, first.success]),
+            "inferred",
+            sent - missed[0].time,
+        )

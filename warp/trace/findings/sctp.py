@@ -1,0 +1,71 @@
+"""Findings about the association that carries data channels."""
+
+from collections.abc import Iterator
+
+from warp.sctp.packet import ChunkType
+from warp.trace.facts import Facts, duration, frames, sentence
+from warp.trace.model import Finding
+
+_SETUP = 10.0
+"""Seconds after the first SCTP packet in which an event still counts as part of the set-up."""
+_SNAP_ADVICE = (
+    "Check that both sides have a data section, the same a=sctp-port, and the same view of "
+    "a=sctp-init: it must be in both descriptions, with different values, or in neither."
+)
+
+
+def faults(facts: Facts) -> Iterator[Finding]:
+    association = facts.association
+    if not association.segments or facts.joined_late or len(facts.senders) < 2:
+        return
+    first = association.segments[0].packet
+    if (abort := association.abort) and abort[0].time - first.time < _SETUP:
+        packet, cause = abort
+        if cause or not association.first(ChunkType.SACK):
+            who = sentence(facts.who(packet.side))
+            message = f"{who} aborted the SCTP association" + (f": {cause}." if cause else ".")
+            yield Finding("sctp-abort", "warning", message, _SNAP_ADVICE, frames([packet]))
+    elif finding := _no_response(facts) or _loss(facts):
+        yield finding
+
+
+def _no_response(facts: Facts) -> Finding | None:
+    association = facts.association
+    packets = [segment.packet for segment in association.segments]
+    if not facts.ice or not facts.gave_up(packets[0].time, until=packets[-1].time):
+        return None
+    if association.readable:
+        if association.first(ChunkType.COOKIE_ACK, ChunkType.SACK):
+            return None
+    elif len({packet.side for packet in packets}) == 2:
+        return None
+    return Finding(
+        "sctp-no-response",
+        "warning",
+        f"{sentence(facts.who(packets[0].side))} sent SCTP packets for "
+        f"{duration(packets[-1].time - packets[0].time)} and none was acknowledged, so no data "
+        "channel works.",
+        _SNAP_ADVICE,
+        frames(packets),
+        "observed" if association.readable else "inferred",
+    )
+
+
+def _loss(facts: Facts) -> Finding | None:
+    """The first thing that a side sent again, long enough after it that an answer was overdue."""
+    association, timing = facts.association, facts.timing
+    opening = [segment.packet for segment in association.segments[:8]]
+    for first, again, name in association.resent:
+        cost = again.time - first.time
+        if first in opening and cost > (timing.rtt or 0) + timing.slack:
+            return Finding(
+                "sctp-retransmission",
+                "warning",
+                f"{sentence(facts.who(first.side))} sent an SCTP {name} again after "
+                f"{duration(cost)}: it or its answer was lost, or came before the peer was ready.",
+                "Start SCTP's timer from the RTT that ICE measured, and not at 1 to 3 s. "
+                "SNAP removes the handshake altogether.",
+                frames([first, again]),
+                cost=cost,
+            )
+    return None

@@ -1,0 +1,137 @@
+"""Recognises a path that drops large datagrams in silence, from either side of the drop."""
+
+from warp.trace.facts import Facts, duration, frames
+from warp.trace.flights import BURST, Flight
+from warp.trace.model import Finding, Severity
+from warp.trace.packets import Packet
+from warp.trace.waits import Wait, unanswered
+
+_LARGE = 700
+"""Few paths drop a datagram that is smaller than this for its size."""
+_TRIES = 3
+"""Random loss seldom hits the same part, and only it, this many times."""
+_CHECK_TRIES = 8
+_ADVICE = (
+    "Lower the DTLS MTU, or repair the path's: look for a tunnel or VPN, and for blocked IP "
+    "fragments or ICMP. A classical key share and an ECDSA certificate make flights smaller."
+)
+
+
+def black_hole(facts: Facts, flight: Flight, severity: Severity) -> Finding | None:
+    """For the flight at which a handshake stopped."""
+    message = _large_checks(facts, flight) or (
+        _same_part_missing(facts, flight) if flight.broken else _never_answered(facts, flight)
+    )
+    if message is None:
+        return None
+    for packet in flight.packets:
+        packet.lost = not flight.broken and packet.frame.length >= max(_LARGE, _largest(flight))
+    return Finding("mtu-black-hole", severity, message, _ADVICE, frames(flight.packets), "inferred")
+
+
+def shrunk(facts: Facts, wait: Wait) -> Finding | None:
+    """For a flight that got through only once its sender had cut it smaller."""
+    flight = wait.flight
+    packets = [packet for packet in flight.packets if packet.time <= wait.end + BURST]
+    starts = [packet.time for packet in flight.retransmissions if packet.time <= wait.end + BURST]
+    if len(starts) < 2 or facts.sped:
+        return None
+    before = [packet for packet in packets if packet.time < starts[-1] - BURST]
+    small = max(packet.frame.length for packet in packets if packet not in before)
+    large = max((packet.frame.length for packet in before), default=0)
+    if not wait.within or facts.timing.near(flight.side):
+        if large < _LARGE or small > 0.9 * large:
+            return None
+    elif not _refragmented(flight):
+        return None
+    message = (
+        f"The {flight.name} got through only when {facts.who(flight.side)} had cut it into "
+        f"datagrams of at most {small:,} bytes. That cost {duration(wait.cost)}."
+    )
+    return Finding(
+        "mtu-black-hole", "warning", message, _ADVICE, frames(packets), "inferred", wait.cost
+    )
+
+
+def _refragmented(flight: Flight) -> bool:
+    """Whether some byte of a message came in fragments with different bounds."""
+    spans = {
+        (piece.fragment.sequence, piece.fragment.offset, piece.fragment.offset + piece.size)
+        for packet in flight.packets[:64]
+        for record in packet.records[:8]
+        for piece in record.pieces[:8]
+    }
+    ordered = sorted(spans)
+    return any(a[0] == b[0] and b[1] < a[2] for a, b in zip(ordered, ordered[1:], strict=False))
+
+
+def _largest(flight: Flight) -> int:
+    return max(packet.frame.length for packet in flight.packets)
+
+
+def _same_part_missing(facts: Facts, flight: Flight) -> str | None:
+    """Behind the drop, the small datagrams of a flight come again and again."""
+    tries = 1 + len(flight.retransmissions)
+    if tries < _TRIES and len(flight.resent) < _CHECK_TRIES:
+        return None
+    largest = max(p.frame.length for p in facts.packets if p.side == flight.side)
+    if not flight.headless and flight.hole and flight.hole < min(_LARGE / 2, largest):
+        return None
+    missing = f"the same {flight.hole:,} bytes" if flight.hole else "the same part"
+    return (
+        f"Each time that {facts.who(flight.side)} sent its {flight.name}, {missing} went missing. "
+        f"No datagram of more than {largest:,} bytes came from that side."
+    )
+
+
+def _never_answered(facts: Facts, flight: Flight) -> str | None:
+    """Before the drop, a flight with a large datagram gets no answer while small ones pass."""
+    if 1 + len(flight.retransmissions) < _TRIES and len(flight.resent) < _CHECK_TRIES:
+        return None
+    largest = _largest(flight)
+    if facts.timing.near(1 - flight.side):
+        return _tail_missing(facts, flight)
+    crossed = _crossed(facts, flight)
+    if largest < _LARGE or not crossed or max(crossed) >= largest:
+        return None
+    return (
+        f"{facts.who(flight.side).capitalize()}'s {flight.name}, with a datagram of {largest:,} "
+        f"bytes, was never answered. The largest known to have crossed had {max(crossed):,}."
+    )
+
+
+def _tail_missing(facts: Facts, flight: Flight) -> str | None:
+    """A server's flight that lacks its encrypted part has no gap to show for it."""
+    modern = facts.handshake.version == "1.3" and flight.side != facts.handshake.client
+    if modern and not flight.cut and flight.messages == ["ServerHello"]:
+        return (
+            f"Each time that {facts.who(flight.side)} sent its {flight.name}, only the ServerHello "
+            "came, and not the larger part that follows it."
+        )
+    return None
+
+
+def _crossed(facts: Facts, flight: Flight) -> list[int]:
+    """The sizes of what its sender evidently got through."""
+    answered = [check.request for check in facts.ice.checks[flight.side] if check.responses]
+    earlier = [
+        f for f in facts.flights.values() if f.side == flight.side and f.stage < flight.stage
+    ]
+    packets: list[Packet] = [*answered, *(packet for f in earlier for packet in f.firsts)]
+    if any(f.side != flight.side and f.stage < flight.stage for f in facts.flights.values()):
+        packets += [p for p in facts.ice.successes[flight.side] if not p.embedded][:1]
+    return [packet.frame.length for packet in packets]
+
+
+def _large_checks(facts: Facts, flight: Flight) -> str | None:
+    """With SPED, the checks that carry a large fragment go unanswered and the others do not."""
+    answered = [c.request.frame.length for c in facts.ice.checks[flight.side] if c.responses]
+    limit = max(answered, default=0)
+    lost = [c.request.frame.length for c in unanswered(facts, flight.side)]
+    large = [size for size in lost if size > max(limit, _LARGE)]
+    if len(large) < _TRIES:
+        return None
+    return (
+        f"None of {len(large):,} checks of {min(large):,} bytes or more was answered, while "
+        f"checks of up to {limit:,} bytes were."
+    )

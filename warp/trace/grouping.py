@@ -1,0 +1,305 @@
+"""Sorts a stream of frames into calls, and keeps the few that tell of each set-up.
+
+This is the only code that sees every frame. A check's USERNAME names its call; any other datagram
+belongs to the call of its address pair. Datagrams that come before the first check of their pair
+form a nameless call, which that check later names or merges into another.
+"""
+
+from collections import Counter, OrderedDict, deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from warp.stun import BINDING, Class
+from warp.trace.checks import Stun, read_stun
+from warp.trace.model import Frame
+from warp.wire import Address, Kind, classify
+
+MAX_CALLS = 10_000
+MAX_FLOWS = 100_000
+MAX_HELD_BYTES = 32 << 20
+"""Past this the oldest calls are analysed at once, and their later frames only counted."""
+MAX_KEPT = 4_000
+"""Frames of one call."""
+
+_QUOTAS = {Kind.STUN: 400, Kind.DTLS: 200, Kind.RTP: 3, Kind.RTCP: 1}
+"""Frames of one type and sender. Each type has its own, so that a flood hides no other."""
+_TAIL = 24
+_FRAME_OVERHEAD = 300
+_MAX_RECENT = 4_096
+_MAX_STRAYS = 8
+_IDLE = 120.0
+"""Seconds of silence after which the same ufrags start a new call. Consent lasts 30 (RFC 7675)."""
+_SMALLEST = {Class.REQUEST: 72, Class.SUCCESS: 56}
+"""The size of ICE's messages. A request to a STUN server is smaller."""
+
+_K = TypeVar("_K")
+_V = TypeVar("_V")
+Route = tuple[Address, Address]
+
+
+@dataclass(eq=False, slots=True)
+class Flow:
+    """One direction of an address pair."""
+
+    call: "Call"
+    side: int
+    route: Route
+    packets: int = 0
+    bytes: int = 0
+    last_number: int = 0
+    last_time: float = 0.0
+    skip_media: bool = False
+
+    @property
+    def pair(self) -> Route:
+        """The addresses of sides 0 and 1."""
+        return self.route[::-1] if self.side else self.route
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    ufrags: tuple[str, str] | None = None
+    """By side."""
+    certain: bool = False
+    """False while it might be an exchange with a STUN server."""
+    hello: bytes | None = None
+    """The random of the ClientHello, in a call without ufrags."""
+    restart: bool = False
+    """It took over the address pair of another ICE session."""
+    flows: list[Flow] = field(default_factory=list)
+    kept: list[tuple[Frame, Flow]] = field(default_factory=list)
+    tail: deque[tuple[Frame, Flow]] | None = None
+    """The latest frames past their quota: how the call ended, or what led to the next kept one."""
+    counts: Counter[tuple[int, int]] = field(default_factory=Counter)
+    held: int = 0
+    retired: bool = False
+
+    @property
+    def last_time(self) -> float:
+        return max(flow.last_time for flow in self.flows if flow.packets)
+
+
+class Grouper:
+    def __init__(self, retire: Callable[[Call], None]) -> None:
+        """`retire` gets each call once, before its frames are released."""
+        self.datagrams = 0
+        self.unrelated = 0
+        self.first_refused: int | None = None
+        """The frame at which there were too many calls."""
+        self._retire = retire
+        self._flows: dict[Route, Flow] = {}
+        self._named: dict[frozenset[str], Call] = {}
+        self._open: OrderedDict[Call, None] = OrderedDict()
+        self._checks: OrderedDict[bytes, Flow] = OrderedDict()
+        self._strays: OrderedDict[Route, list[Frame]] = OrderedDict()
+        self._calls = 0
+        self._flow_count = 0
+        self._held = 0
+
+    def read(self, frames: Iterable[Frame]) -> None:
+        find = self._flows.get
+        for frame in frames:
+            self.datagrams += 1
+            number, time, source, destination, payload, length, _ = frame
+            flow = find((source, destination))
+            if flow is None or not (flow.skip_media and payload >= b"\x80"):
+                flow = self._place(frame, flow)
+                if flow is None:
+                    self.unrelated += 1
+                    continue
+            flow.packets += 1
+            flow.bytes += length
+            flow.last_number = number
+            flow.last_time = time
+
+    def finish(self) -> None:
+        while self._open:
+            self._retire_oldest()
+
+    def _place(self, frame: Frame, flow: Flow | None) -> Flow | None:
+        kind = classify(frame.payload)
+        if kind is Kind.STUN:
+            flow = self._place_stun(frame, flow)
+        elif kind is Kind.DTLS and (flow is None or flow.call.ufrags is None):
+            flow = self._place_dtls(frame, flow)
+        if flow and kind in _QUOTAS:
+            self._keep(frame, flow, kind)
+        return flow
+
+    def _place_stun(self, frame: Frame, flow: Flow | None) -> Flow | None:
+        stun = read_stun(frame)
+        if stun is None:
+            return flow
+        message = stun.message
+        if message.method != BINDING:
+            return None
+        if message.kind is Class.REQUEST and stun.ufrags:
+            flow = self._place_check(frame, flow, *stun.ufrags)
+            if flow:
+                _remember(self._checks, message.transaction, flow)
+            return flow
+        if flow:
+            return flow
+        if check := self._checks.get(message.transaction):  # Answered from another address.
+            return self._add_pair(frame, check.call, 1 - check.side)
+        return self._start(frame, _ice_like(stun, frame))
+
+    def _place_check(self, frame: Frame, flow: Flow | None, to: str, by: str) -> Flow | None:
+        key = frozenset((to, by))
+        call = self._named.get(key)
+        if call and _idle(call, frame, flow):
+            call = None
+        if flow and flow.call is call:
+            return flow
+        live = flow is not None and not _idle(flow.call, frame, flow)
+        if call is None and flow and live and key & set(flow.call.ufrags or ()):
+            return flow  # A restart changes both ufrags. Here the sides disagree about one.
+        nameless = flow and live and flow.call.ufrags is None
+        if call is None and flow and nameless:
+            self._named[key] = call = flow.call
+            call.ufrags, call.certain = ((by, to) if flow.side == 0 else (to, by)), True
+            return flow
+        if call is None:
+            if flow := self._start(frame, certain=True):
+                self._named[key] = call = flow.call
+                call.ufrags, call.restart = (by, to), live
+            return flow
+        assert call.ufrags
+        side = call.ufrags.index(by)
+        if flow and nameless and not flow.call.retired:
+            self._merge(flow.call, call, flip=flow.side != side)
+            return flow
+        return self._add_pair(frame, call, side)
+
+    def _place_dtls(self, frame: Frame, flow: Flow | None) -> Flow | None:
+        payload = frame.payload
+        if not _has_dtls_header(frame):
+            if flow is None:  # Perhaps a DTLS 1.3 record that overtook its hello.
+                route = frame.source, frame.destination
+                _remember(self._strays, route, [*self._strays.get(route, ()), frame][:_MAX_STRAYS])
+            return flow
+        hello = _hello_random(payload)
+        if flow is None or (hello and flow.call.hello not in (None, hello)):
+            flow = self._start(frame, certain=True)
+        if flow:
+            flow.call.certain = True
+            flow.call.hello = hello or flow.call.hello
+        return flow
+
+    def _start(self, frame: Frame, certain: bool | None) -> Flow | None:
+        """Open a call, unless `certain` is None."""
+        if certain is None:
+            return None
+        if self._calls >= MAX_CALLS:
+            self.first_refused = self.first_refused or frame.number
+            return None
+        call = Call(certain=certain)
+        if flow := self._add_pair(frame, call, 0):
+            self._calls += 1
+            self._open[call] = None
+        return flow
+
+    def _add_pair(self, frame: Frame, call: Call, side: int) -> Flow | None:
+        if self._flow_count >= MAX_FLOWS:
+            self.first_refused = self.first_refused or frame.number
+            return None
+        self._flow_count += 2
+        back = Flow(call, 1 - side, (frame.destination, frame.source), last_time=frame.time)
+        forth = Flow(call, side, (frame.source, frame.destination), last_time=frame.time)
+        for flow in (back, forth):
+            self._flows[flow.route] = flow
+            call.flows.append(flow)
+            for stray in self._strays.pop(flow.route, ()):
+                if abs(stray.time - frame.time) < _IDLE:
+                    self.unrelated -= 1
+                    flow.packets += 1
+                    flow.bytes += stray.length
+                    self._keep(stray, flow, Kind.DTLS)
+        return forth
+
+    def _merge(self, part: Call, call: Call, *, flip: bool) -> None:
+        del self._open[part]
+        self._calls -= 1
+        self._held -= part.held
+        for flow in part.flows:
+            flow.call, flow.side = call, flow.side ^ flip
+        call.flows += part.flows
+        for frame, flow in (*part.kept, *(part.tail or ())):
+            self._keep(frame, flow, classify(frame.payload))
+
+    def _keep(self, frame: Frame, flow: Flow, kind: Kind) -> None:
+        call, payload = flow.call, frame.payload
+        if call.retired:
+            flow.skip_media = True
+            return
+        media = kind in (Kind.RTP, Kind.RTCP)
+        type_ = -_QUOTAS[kind] if media else payload[0] << 8 | payload[1] * (kind is Kind.STUN)
+        call.counts[flow.side, type_] += 1
+        size = len(payload) + _FRAME_OVERHEAD
+        if call.counts[flow.side, type_] <= _QUOTAS[kind] and len(call.kept) < MAX_KEPT:
+            call.kept += call.tail or ()
+            call.kept.append((frame, flow))
+            call.tail = None
+        elif media:
+            flow.skip_media = kind is Kind.RTP
+            return
+        else:
+            call.tail = call.tail or deque()
+            call.tail.append((frame, flow))
+            if len(call.tail) > _TAIL:
+                size -= len(call.tail.popleft()[0].payload) + _FRAME_OVERHEAD
+        call.held += size
+        self._held += size
+        while self._held > MAX_HELD_BYTES and self._open and next(iter(self._open)) is not call:
+            self._retire_oldest()
+
+    def _retire_oldest(self) -> None:
+        call, _ = self._open.popitem(last=False)
+        call.kept += call.tail or ()
+        if call.certain:
+            self._retire(call)
+        else:
+            self.unrelated += sum(flow.packets for flow in call.flows)
+        self._held -= call.held
+        call.kept, call.tail, call.retired = [], None, True
+        call.counts.clear()
+
+
+def _idle(call: Call, frame: Frame, flow: Flow | None) -> bool:
+    if flow and flow.call is call and abs(frame.time - flow.last_time) < _IDLE:
+        return False
+    return all(abs(frame.time - other.last_time) >= _IDLE for other in reversed(call.flows))
+
+
+def _ice_like(stun: Stun, frame: Frame) -> bool | None:
+    """Whether a message with no USERNAME is surely ICE (True), or may be (False). None: it is not."""
+    message = stun.message
+    if message.kind not in _SMALLEST or frame.length < _SMALLEST[message.kind]:
+        return None
+    if len(frame.payload) >= frame.length:
+        return True if message.kind is Class.SUCCESS and message.integrity else None
+    return stun.whole or message.kind is Class.REQUEST
+
+
+def _has_dtls_header(frame: Frame) -> bool:
+    payload = frame.payload
+    return (
+        len(payload) >= 13
+        and 20 <= payload[0] <= 23
+        and payload[1:4] in (b"\xfe\xff\x00", b"\xfe\xfd\x00")
+        and 13 < 13 + int.from_bytes(payload[11:13]) <= frame.length
+    )
+
+
+def _hello_random(payload: bytes) -> bytes | None:
+    """The random, if this starts with the first fragment of a ClientHello."""
+    hello = payload[0] == 22 and payload[3:5] == bytes(2) and payload[13:14] == b"\x01"
+    whole = len(payload) >= 59 and int.from_bytes(payload[22:25]) >= 34
+    return payload[27:59] if hello and whole and payload[19:22] == bytes(3) else None
+
+
+def _remember(recent: OrderedDict[_K, _V], key: _K, value: _V) -> None:
+    recent[key] = value
+    if len(recent) > _MAX_RECENT:
+        recent.popitem(last=False)

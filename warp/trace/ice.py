@@ -1,0 +1,152 @@
+"""What a call's checks show: who answered whom and how fast, on which pairs, and with SPED or not."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from warp.parameters import Description
+from warp.stun import Attribute, Class
+from warp.trace.checks import Stun
+from warp.trace.packets import Packet
+
+SIDES = (0, 1)
+Sdp = tuple[Description | None, Description | None]
+"""Each side's own description."""
+
+
+@dataclass(eq=False, slots=True)
+class Check:
+    """A Binding transaction, with every transmission of its request."""
+
+    requests: list[Packet]
+    responses: list[Packet] = field(default_factory=list)
+
+    @property
+    def request(self) -> Packet:
+        return self.requests[0]
+
+    @property
+    def ufrags(self) -> tuple[str, str] | None:
+        return self.request.stun.ufrags if self.request.stun else None
+
+    @property
+    def success(self) -> Packet | None:
+        return next((p for p in self.responses if kind_of(p) is Class.SUCCESS), None)
+
+    @property
+    def delay(self) -> float | None:
+        """None where it is open which transmission was answered (Karn's rule)."""
+        if not self.responses:
+            return None
+        answer = self.responses[0].time
+        before = [request for request in self.requests if request.time <= answer]
+        clear = len(before) == 1 or len(self.responses) >= len(self.requests)
+        return answer - self.request.time if before and clear else None
+
+
+class Ice:
+    """Lists that are indexed by side hold what that side sent."""
+
+    def __init__(self, packets: Iterable[Packet]) -> None:
+        self.messages: tuple[list[Packet], list[Packet]] = ([], [])
+        self.checks: tuple[list[Check], list[Check]] = ([], [])
+        self.successes: tuple[list[Packet], list[Packet]] = ([], [])
+        self.errors: tuple[list[Packet], list[Packet]] = ([], [])
+        self._transactions: dict[tuple[int, bytes], Check] = {}
+        responses = []
+        for packet in packets:
+            if packet.stun:
+                self.messages[packet.side].append(packet)
+                if kind_of(packet) is Class.REQUEST:
+                    self._add_request(packet, packet.stun)
+                elif kind_of(packet) is not Class.INDICATION:
+                    responses.append((packet, packet.stun))
+        for packet, stun in responses:
+            success = stun.message.kind is Class.SUCCESS
+            (self.successes if success else self.errors)[packet.side].append(packet)
+            if check := self._transactions.get((1 - packet.side, stun.message.transaction)):
+                check.responses.append(packet)
+
+    def __bool__(self) -> bool:
+        return any(self.messages)
+
+    def _add_request(self, packet: Packet, stun: Stun) -> None:
+        key = packet.side, stun.message.transaction
+        if check := self._transactions.get(key):
+            check.requests.append(packet)
+            packet.repeat = "retransmission"
+        else:
+            self._transactions[key] = check = Check([packet])
+            self.checks[packet.side].append(check)
+
+    @property
+    def done(self) -> Packet | None:
+        """The first success response."""
+        firsts = [successes[0] for successes in self.successes if successes]
+        return min(firsts, key=lambda packet: packet.time, default=None)
+
+    @property
+    def disputed_ufrags(self) -> list[Packet]:
+        """A check of each side, if the two do not name the same pair of ufrags."""
+        named = [
+            next(((c.request, c.ufrags) for c in checks if c.ufrags), None)
+            for checks in self.checks
+        ]
+        if named[0] and named[1] and named[0][1] != named[1][1][::-1]:
+            return [named[0][0], named[1][0]]
+        return []
+
+    def delays(self, side: int, pair: object = None) -> list[float]:
+        """How long `side` took to answer, as seen from the capture point."""
+        checks = (c for c in self.checks[1 - side] if pair in (None, c.request.pair))
+        return [delay for check in checks if (delay := check.delay) is not None]
+
+    def role(self, side: int) -> str | None:
+        """The latest one, since a conflict changes it."""
+        for check in reversed(self.checks[side]):
+            if role := role_of(check.request):
+                return role
+        return None
+
+    def speaks_sped(self, side: int, until: float) -> bool | None:
+        """Whether its requests and successes up to that time had SPED's attributes."""
+        signs = {
+            packet.stun.sped
+            for packet in self.messages[side]
+            if packet.stun
+            and kind_of(packet) in (Class.REQUEST, Class.SUCCESS)
+            and (packet.time <= until or packet.stun.sped)
+        }
+        return True if True in signs else False if False in signs else None
+
+    def verify(self, side: int, sdp: Sdp) -> tuple[list[Packet], list[Packet]]:
+        """Its messages that match the SDP's passwords, and those that do not.
+
+        A request is signed with its receiver's password, a response with its sender's.
+        """
+        good: list[Packet] = []
+        bad: list[Packet] = []
+        for packet in self.messages[side]:
+            kind = kind_of(packet)
+            owner = sdp[1 - side if kind is Class.REQUEST else side]
+            if owner and packet.stun and not packet.cut and kind in (Class.REQUEST, Class.SUCCESS):
+                matches = packet.stun.message.verify(owner.transport.ice.password.encode())
+                (good if matches else bad).append(packet)
+        return good, bad
+
+
+def kind_of(packet: Packet) -> Class | None:
+    return packet.stun.message.kind if packet.stun else None
+
+
+def has(packet: Packet, attribute: Attribute) -> bool:
+    return packet.stun is not None and attribute in packet.stun.message.attributes
+
+
+def role_of(request: Packet) -> str | None:
+    if has(request, Attribute.ICE_CONTROLLING):
+        return "controlling"
+    return "controlled" if has(request, Attribute.ICE_CONTROLLED) else None
+
+
+def error_code(packet: Packet) -> int | None:
+    return packet.stun.message.error_code if packet.stun else None

@@ -1,0 +1,192 @@
+"""Makes one call's result: outcome, verdict and all the rest, with the nearer side first."""
+
+from collections import defaultdict
+
+from warp.dtls.certificate import fingerprint
+from warp.stun import Attribute
+from warp.text import printable
+from warp.trace import budget, hellos, model
+from warp.trace.facts import Facts, duration, frames
+from warp.trace.findings import diagnose
+from warp.trace.flights import Flight, Stage
+from warp.trace.grouping import Route
+from warp.trace.ice import Check, has
+from warp.trace.ladder import ladder
+from warp.trace.packets import Packet
+from warp.trace.progress import Progress, assess
+from warp.trace.waits import find_waits
+
+MAX_PAIRS = 64
+"""Listed for one session."""
+_SHORTEST_RTT = 0.002
+"""Below this, hosts take longer than the path, and a count of round trips would mislead."""
+
+
+def report(
+    facts: Facts, *, ladder_if_connected: bool = True, ladder_otherwise: bool = True
+) -> model.Session:
+    progress = assess(facts)
+    if progress.refusal:
+        progress.refusal[0].error = True
+    waits = find_waits(facts)
+    findings = diagnose(facts, progress, waits)
+    outcome = _outcome(progress, findings)
+    stalled = outcome == "failed" and not progress.refusal and not progress.complete
+    phases = budget.time_budget(facts, waits, stalled=stalled)
+    handshake, rtt = facts.handshake, facts.timing.rtt
+    end = phases[-1].start + phases[-1].duration if phases else None
+    setup = end if outcome == "connected" and facts.finished else None
+    round_trips = round(setup / rtt, 1) if setup and rtt and rtt >= _SHORTEST_RTT else None
+    wanted = ladder_if_connected if outcome == "connected" else ladder_otherwise
+    steps, omitted = (
+        ladder(facts, _ladder_end(facts, outcome, end)) if wanted else ([], len(facts.packets))
+    )
+    hello, group = handshake.server_hello or handshake.retry, handshake.group
+    return model.Session(
+        outcome=outcome,
+        verdict=_verdict(facts, outcome, findings, setup, round_trips),
+        start=facts.packets[0].frame.time,
+        first_frame=min(packet.number for packet in facts.packets),
+        last_frame=max(packet.number for packet in facts.packets),
+        duration=facts.end,
+        peers=(_peer(facts, facts.order[0]), _peer(facts, facts.order[1])),
+        pairs=_pairs(facts),
+        dtls_version=handshake.version,
+        cipher_suite=hellos.suite_name(hello.suite) if hello else None,
+        group=None if group is None else hellos.group_name(group),
+        srtp_profile=handshake.srtp_profile,
+        sped=facts.sped,
+        snap=facts.snap,
+        post_quantum=handshake.post_quantum,
+        decrypted=handshake.decrypted,
+        rtt=rtt,
+        ice_done=None if facts.joined_late else _time(facts.ice.done),
+        dtls_done=_time(facts.finished) if progress.complete else None,
+        setup=setup,
+        round_trips=round_trips,
+        retransmissions=sum(_retransmissions(facts, f) for f in facts.flights.values()),
+        duplicates=len(facts.duplicates),
+        flights=tuple(_flight(facts, flight) for flight in facts.flights.values()),
+        steps=tuple(steps),
+        steps_omitted=omitted,
+        budget=tuple(phases),
+        savings=tuple(budget.savings(facts, phases)) if outcome != "failed" else (),
+        findings=tuple(findings),
+    )
+
+
+def _outcome(progress: Progress, findings: list[model.Finding]) -> model.Outcome:
+    if any(finding.severity == "error" for finding in findings):
+        return "failed"
+    return "connected" if progress.complete else "incomplete"
+
+
+def _ladder_end(facts: Facts, outcome: model.Outcome, end: float | None) -> float:
+    if outcome != "connected":
+        return facts.end
+    last_flights = [flight.end for flight in facts.flights.values()]
+    uses = [packet.time for side in facts.senders if (packet := facts.first_use(side))]
+    return max([end or 0, *last_flights, min(uses, default=0)])
+
+
+def _verdict(
+    facts: Facts,
+    outcome: model.Outcome,
+    findings: list[model.Finding],
+    setup: float | None,
+    round_trips: float | None,
+) -> str:
+    if outcome == "failed":
+        return f"Failed. {findings[0].message}"
+    if outcome == "incomplete":
+        return f"Incomplete. {_last_state(facts)}"
+    if setup is None:
+        return "Connected, but the capture does not show all of the set-up."
+    text = f"Connected in {duration(setup)}"
+    if round_trips is not None:
+        text += f", {round_trips:.1f} round trips of {duration(facts.timing.rtt or 0)}"
+    costly = [finding for finding in findings if finding.severity == "warning" and finding.cost]
+    worst = max(costly, key=lambda finding: finding.cost or 0, default=None)
+    return f"{text}. {worst.message}" if worst else f"{text}."
+
+
+def _last_state(facts: Facts) -> str:
+    if len(facts.senders) == 1 and facts.ice.done:
+        return "With one direction only, the capture does not show how the set-up ended."
+    if flights := list(facts.flights.values()):
+        part = "part of " * flights[-1].broken
+        return f"The capture shows nothing of the handshake after {part}the {flights[-1].name}."
+    if facts.ice.done:
+        return "Checks succeeded, and the capture shows no handshake after them."
+    return "The capture ends before any check was answered."
+
+
+def _time(packet: Packet | None) -> float | None:
+    return packet.time if packet else None
+
+
+def _peer(facts: Facts, side: int) -> model.Peer:
+    call, ice, description = facts.call, facts.ice, facts.sdp[side]
+    addresses = [facts.pair[side]] if facts.pair else []
+    addresses += [flow.pair[side] for flow in call.flows[: 2 * MAX_PAIRS]]
+    client, certificate = facts.handshake.client, facts.handshake.certificate(side)
+    good, bad = ice.verify(side, facts.sdp)
+    early = not facts.joined_late
+    return model.Peer(
+        name=facts.name(side),
+        addresses=tuple(dict.fromkeys(addresses)),
+        ufrag=printable(call.ufrags[side][:256]) if call.ufrags else None,
+        ice_role=ice.role(side),
+        ice_lite=description.transport.lite if description else False if ice.role(side) else None,
+        dtls_role=None if client is None else "client" if side == client else "server",
+        delay=facts.timing.delays[side],
+        fingerprint=str(fingerprint(certificate[0])) if certificate else None,
+        fingerprint_verified=facts.fingerprint_matches(side),
+        integrity_verified=not bad if good or bad else None,
+        first_data=_time(facts.association.first_data(side)) if early else None,
+        first_message=_time(facts.association.first_message(side)) if early else None,
+        first_media=_time(facts.first_media(side)) if early else None,
+    )
+
+
+def _pairs(facts: Facts) -> tuple[model.Pair, ...]:
+    checks: defaultdict[Route, list[Check]] = defaultdict(list)
+    for side in facts.ice.checks:
+        for check in side:
+            checks[check.request.pair].append(check)
+    ranked = sorted(checks, key=lambda pair: (pair != facts.pair, checks[pair][0].request.time))
+    return tuple(_pair(facts, pair, checks[pair]) for pair in ranked[:MAX_PAIRS])
+
+
+def _pair(facts: Facts, pair: Route, checks: list[Check]) -> model.Pair:
+    delays = [min(facts.ice.delays(side, pair), default=None) for side in facts.order]
+    selected = pair == facts.pair
+    both = sum(filter(None, delays)) if None not in delays else None
+    return model.Pair(
+        addresses=(pair[facts.order[0]], pair[facts.order[1]]),
+        transport=checks[0].request.frame.transport,
+        checks=len(checks),
+        responses=sum(check.success is not None for check in checks),
+        nominated=any(c.success and has(c.request, Attribute.USE_CANDIDATE) for c in checks),
+        selected=selected,
+        rtt=facts.timing.rtt if selected else both,
+    )
+
+
+def _retransmissions(facts: Facts, flight: Flight) -> int:
+    """No timer sends DTLS 1.3's ACK: each answers a Finished."""
+    ack = flight.stage is Stage.LAST and facts.handshake.version == "1.3"
+    return 0 if ack else len(flight.retransmissions)
+
+
+def _flight(facts: Facts, flight: Flight) -> model.Flight:
+    return model.Flight(
+        sender=facts.order.index(flight.side),
+        messages=tuple(flight.messages or [flight.name]),
+        time=flight.start,
+        frames=frames(flight.firsts),
+        size=sum(packet.dtls_size for packet in flight.firsts),
+        embedded=any(packet.embedded for packet in flight.firsts),
+        retransmissions=_retransmissions(facts, flight),
+        repeats=sum(packet.repeat == "repeat" for packet in flight.resent),
+    )
