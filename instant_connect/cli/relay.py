@@ -41,7 +41,7 @@ def start_logging() -> None:
 def relay(
     config: Annotated[Path, typer.Option(metavar="FILE", help="The fleet file.")],
     route_keys: Annotated[
-        Path, typer.Option(metavar="FILE", help="What `warp keys route-key` prints.")
+        Path, typer.Option(metavar="FILE", help="What `warp keys route-keys` prints.")
     ],
     listen: Annotated[
         str, typer.Option(metavar="IP:PORT", help="The UDP address for clients and other relays.")

@@ -111,7 +111,7 @@ def parse_fleet(text: str) -> Fleet:
 
 
 def parse_route_keys(text: str) -> tuple[bytes, ...]:
-    """One key a line, as `warp keys route-key` prints it."""
+    """One key a line, as `warp keys route-keys` prints it."""
     keys = []
     for number, line in enumerate(text.splitlines(), 1):
         if not (line := line.partition("#")[0].strip()):
@@ -120,7 +120,7 @@ def parse_route_keys(text: str) -> tuple[bytes, ...]:
         with suppress(ValueError):
             key = base64.b64decode(line, validate=True)
         if len(key) != 32:
-            raise ConfigError(f"line {number} is not a key as `warp keys route-key` prints it")
+            raise ConfigError(f"line {number} is not a key as `warp keys route-keys` prints it")
         keys.append(key)
     if not 1 <= len(keys) <= MAX_ROUTE_KEYS:
         raise ConfigError(f"it has {len(keys)} keys, and must have from 1 to {MAX_ROUTE_KEYS}")

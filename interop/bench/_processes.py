@@ -1,6 +1,9 @@
 """Servers in processes of their own, for the fleet's benchmarks and tests. It needs Linux."""
 
+import functools
+import itertools
 import os
+import random
 import re
 import select
 import signal
@@ -17,18 +20,24 @@ from typing import Any, Self
 WARP = (sys.executable, "-m", "warp.cli")
 LOOPBACK = "127.0.0.1"
 
+_PORTS = itertools.cycle(range(random.randrange(10_000, 30_000), 32_768))
+
+
+Popen = Callable[..., "subprocess.Popen[Any]"]
+"""Starts a program in a process group of its own."""
+LOCAL: Popen = functools.partial(subprocess.Popen, start_new_session=True)
+
 
 class Process:
     """A program and its children. As a context manager it kills them on exit."""
 
-    def __init__(self, command: Sequence[object], popen: Callable[..., Any] = subprocess.Popen):
+    def __init__(self, command: Sequence[object], popen: Popen = LOCAL) -> None:
         self._log = tempfile.TemporaryFile("ab+")  # noqa: SIM115
         self.popen = popen(
             [str(word) for word in command],
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,
-            start_new_session=True,
         )
 
     @property
@@ -47,7 +56,7 @@ class Process:
         deadline = time.monotonic() + timeout
         while not (match := re.search(pattern, self.output)):
             if self.popen.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"{self.popen.args} never printed {pattern!r}:\n{self.output}")
+                raise RuntimeError(f"{self.popen.args!r} never printed {pattern!r}:\n{self.output}")
             time.sleep(0.01)
         return match
 
@@ -86,13 +95,14 @@ class Process:
 
 
 def free_port() -> int:
-    """A loopback port that is free for both TCP and UDP, for a program that must be told one."""
-    for _ in range(100):
+    """A loopback port for a program that must be told one. It is free for TCP and UDP, and lies
+    below those that the kernel hands out, so it stays free."""
+    for port in itertools.islice(_PORTS, 1000):
         with (
-            socket.create_server((LOOPBACK, 0)) as tcp,
+            suppress(OSError),
+            socket.create_server((LOOPBACK, port)),
             socket.socket(type=socket.SOCK_DGRAM) as udp,
         ):
-            with suppress(OSError):
-                udp.bind(tcp.getsockname())
-                return int(udp.getsockname()[1])
+            udp.bind((LOOPBACK, port))
+            return port
     raise RuntimeError("no port is free for both TCP and UDP")

@@ -1,0 +1,195 @@
+"""`warp transceiver`: processes that end WebRTC calls and pass them to backends."""
+
+import asyncio
+import gc
+import ipaddress
+import logging
+import resource
+import socket
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from aiohttp import web
+from typer import Option
+
+from instant_connect.admission import Capacity
+from instant_connect.cli.relay import MAX_WORKERS, listening_address, start_logging
+from instant_connect.keys import MAX_LIFETIME, KeyFile
+from instant_connect.ratelimit import RateLimit
+from instant_connect.relay.config import Fleet, Watched, parse_route
+from instant_connect.relay.supervisor import Job, supervise
+from instant_connect.relay.worker import family_of, udp_socket
+from instant_connect.route import Route
+from instant_connect.ticket import DEFAULT_LIFETIME
+from instant_connect.transceiver.service import Transceiver, parse_transceiver_fleet
+from warp.cli import command_app
+from warp.cli.output import fail, print_json
+from warp.wire import Address, format_address
+
+app = command_app()
+log = logging.getLogger(__name__)
+
+
+@app.command()
+def transceiver(
+    config: Annotated[Path, Option(metavar="FILE", help="The fleet file.")],
+    key_file: Annotated[
+        Path, Option(metavar="FILE", help="The fleet's keys, from `warp keys`; made if missing.")
+    ],
+    id: Annotated[
+        str, Option(metavar="CLUSTER.NUMBER", help="Further workers take the next numbers.")
+    ] = "0.0",
+    listen: Annotated[
+        str,
+        Option(
+            metavar="IP:PORT",
+            help="UDP for calls, TCP for the internal API. Further workers take the next ports.",
+        ),
+    ] = "127.0.0.1:5000",
+    signalling: Annotated[
+        str, Option(metavar="IP:PORT", help="HTTP for clients, shared by the workers.")
+    ] = "127.0.0.1:8080",
+    workers: Annotated[int, Option(min=1, max=MAX_WORKERS, help="One for each core.")] = 1,
+    max_calls: Annotated[int, Option(min=1, help="For each worker.")] = 250,
+    drain: Annotated[
+        int, Option(min=0, metavar="SECONDS", help="How long calls may go on after SIGTERM.")
+    ] = 3600,
+    token: Annotated[
+        str | None, Option(envvar="WARP_TOKEN", help="Require this bearer token of clients.")
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, Option(metavar="ORIGIN", help="Other sites whose pages may call.")
+    ] = None,
+    rate_limit: Annotated[
+        float, Option(min=0, help="Requests a second from one address; 0 for no limit.")
+    ] = 50,
+    client_header: Annotated[
+        str | None, Option(metavar="NAME", help="Where a trusted proxy puts the client's address.")
+    ] = None,
+    ticket_lifetime: Annotated[
+        int, Option(min=1, max=MAX_LIFETIME, metavar="SECONDS")
+    ] = DEFAULT_LIFETIME,
+    demo: Annotated[bool, Option(help="Serve the demo page.")] = False,
+    check: Annotated[
+        bool, Option("--check", help="Print the settings as JSON, and do not start.")
+    ] = False,
+) -> None:
+    """End WebRTC calls, and carry their audio and messages to a backend over WebSockets."""
+    host, port = listening_address("--listen", listen)
+    public = listening_address("--signalling", signalling)
+    try:
+        first = parse_route(id)
+        routes = [Route(first.cluster, first.transceiver + n) for n in range(workers)]
+        fleet = Watched(config, parse_transceiver_fleet)
+    except ValueError as error:
+        fail(str(error))
+    if port + workers > 65536:
+        fail("--listen: the workers' ports run past 65535")
+    if token is not None and not token.strip():
+        fail("--token is empty")
+    _check_reachable(fleet.value, routes, host)
+    if check:
+        print_json(_describe(fleet.value, routes))
+        return
+    keys = KeyFile(key_file)
+    try:
+        keys.load_or_create(time.time())
+    except ValueError as error:
+        fail(str(error))
+    make = partial(
+        Transceiver,
+        fleet=fleet,
+        keys=keys,
+        capacity=Capacity(calls=max_calls),
+        lifetime=ticket_lifetime,
+    )
+    options = {
+        "token": token,
+        "origins": allow_origin or (),
+        "rate_limit": RateLimit(rate_limit) if rate_limit else None,
+        "client_header": client_header,
+        "demo": demo,
+    }
+    start_logging()
+    if keys.exposed:
+        log.warning("every user can read %s: chmod 600 it", keys.path)
+    shared = _listener(public)
+    jobs: dict[str, Job] = {}
+    for offset, route in enumerate(routes):
+        udp, internal = _socket_pair((host, port and port + offset))
+        serve = partial(_serve, partial(make, udp, route), shared, internal, options, drain)
+        jobs[f"transceiver {route}"] = serve
+        log.info("transceiver %s on %s", route, format_address(udp.getsockname()[:2]))
+    log.info("signalling on http://%s/", format_address(shared.getsockname()[:2]))
+    _prepare_process()
+    supervise(jobs)
+
+
+def _check_reachable(fleet: Fleet, routes: list[Route], host: str) -> None:
+    if not fleet.regions and ipaddress.ip_address(host).is_unspecified:
+        fail("the fleet file has no [regions], so --listen must be an address that clients reach")
+    for route in routes if fleet.regions else ():
+        if route not in fleet.transceivers:
+            fail(f"[transceivers] does not list {route}, so no relay would send it a call")
+
+
+def _describe(fleet: Fleet, routes: list[Route]) -> dict[str, object]:
+    return {
+        "transceivers": [str(route) for route in routes],
+        "region_header": fleet.region_header.lower(),
+        "regions": {name: list(map(format_address, to)) for name, to in fleet.regions.items()},
+        "backends": list(fleet.backends),
+        "switches": {name: float(percent) for name, percent in fleet.switches.items()},
+    }
+
+
+def _listener(address: Address) -> socket.socket:
+    try:
+        return socket.create_server(
+            address, family=family_of(address[0]), backlog=1024, dualstack_ipv6=address[0] == "::"
+        )
+    except OSError as error:
+        fail(f"cannot listen on TCP {format_address(address)}: {error.strerror}")
+
+
+def _socket_pair(address: Address) -> tuple[socket.socket, socket.socket]:
+    internal = _listener(address)
+    try:
+        return udp_socket(internal.getsockname()[:2]), internal
+    except OSError as error:
+        fail(f"cannot listen on UDP {format_address(address)}: {error.strerror}")
+
+
+def _prepare_process() -> None:
+    # A call has two sockets to each of its backends.
+    with suppress(ValueError, OSError):
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Frames wait while the collector runs, so it is spared everything that was imported.
+    gc.freeze()
+
+
+async def _serve(
+    make: Callable[[], Transceiver],
+    public: socket.socket,
+    internal: socket.socket,
+    options: dict[str, Any],
+    drain: float,
+    stop: asyncio.Event,
+) -> None:
+    async with make() as service, AsyncExitStack() as stack:
+        sites = (service.public_app(**options), public), (service.internal_app(), internal)
+        for application, listener in sites:
+            runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+            await runner.setup()
+            stack.push_async_callback(runner.cleanup)
+            await web.SockSite(runner, listener, backlog=1024).start()
+        await stop.wait()
+        server = service.server
+        log.info("transceiver %s is draining %d calls", server.issuer.route, len(server.calls))
+        if not await server.drain(drain):
+            log.warning("transceiver %s hangs up %d calls", server.issuer.route, len(server.calls))

@@ -1,0 +1,1 @@
+"""The transceiver: it ends WebRTC, and speaks a WebSocket protocol to ordinary backends."""

@@ -1,0 +1,250 @@
+"""One call and its backends: the one that speaks, a standby during a handover, and a shadow."""
+
+import asyncio
+import base64
+import dataclasses
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import aiohttp
+
+from instant_connect.server import ServerCall
+from instant_connect.transceiver import protocol
+from instant_connect.transceiver.link import CLOSE_TIMEOUT, Link, Role
+from instant_connect.transceiver.metrics import Metrics
+from instant_connect.transceiver.pacer import Pacer, Player
+from instant_connect.transceiver.protocol import Command, Frame, HandOver, Input, Send
+from warp import aio, events
+from warp.reason import Reason
+from warp.rtp import RtpPacket
+from warp.wire import format_address
+
+WARM_UP_TIMEOUT = 30.0
+RELEASE_TIMEOUT = 2.0
+
+_LIVE, _COPY = int(Input.LIVE), int(Input.COPY)
+_HANDED_OVER = Reason("handed-over", "another backend has the call", error=False)
+_NOT_READY = Reason("handover-failed", "the standby did not become ready")
+_BACKEND_LOST = Reason("backend-lost", "the backend could not be reached, or broke its link")
+
+
+class HandoverFailed(Exception):
+    """The call stays with the backend that it had. The message says why."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shared:
+    """What all the calls of a transceiver use."""
+
+    http: aiohttp.ClientSession
+    pacer: Pacer
+    metrics: Metrics
+    backends: Callable[[], Mapping[str, str]]
+
+
+class Bridge:
+    def __init__(self, call: ServerCall, shared: Shared) -> None:
+        self._call = call
+        self._shared = shared
+        self._mid = call.audio.mid if call.audio else None
+        self._player = Player(shared.pacer, self._send_frame)
+        self._tasks = asyncio.TaskGroup()
+        self._channels: dict[int | None, aio.Channel] = {}
+        self._pumps: set[asyncio.Task[None]] = set()
+        self._links: list[Link] = []
+        self._live: Link | None = None
+        """The link whose input is live. The others get copies."""
+        self._handover: asyncio.Task[str | None] | None = None
+        self._settled = asyncio.Event()
+        """Clear while one backend has been released and the next is not yet active."""
+        self._settled.set()
+        call.on_media, call.on_event = self._on_media, self._on_event
+
+    @property
+    def backend(self) -> str | None:
+        return self._live.backend if self._live else None
+
+    async def run(self, shadow: bool) -> None:
+        async with self._tasks:
+            self._make_live(self._open("primary", "primary"))
+            if shadow:
+                self._open("shadow", "shadow")
+            async for channel in self._call.channels():
+                self._channels[channel.id] = channel
+                for link in self._links:
+                    _announce(link, channel)
+                self._pumps.add(pump := self._tasks.create_task(self._pump(channel)))
+                pump.add_done_callback(self._pumps.discard)
+            reason = await self._call.wait_closed()
+            self._player.sources.clear()
+            if self._pumps:  # The client's last messages.
+                await asyncio.wait(self._pumps, timeout=CLOSE_TIMEOUT)
+            for link in self._links:
+                link.finish(reason)
+
+    def hand_over(self, backend: str) -> asyncio.Task[str | None]:
+        """Begin a handover. The task's result is None, or why it failed later."""
+        if backend not in self._shared.backends():
+            raise HandoverFailed(f"the fleet file has no backend {backend[:80]!r}")
+        if self._handover:
+            raise HandoverFailed("a handover is under way")
+        if self._call.reason or self._live is None or self._live.closed:
+            raise HandoverFailed("the call is ending")
+        standby = self._open(backend, "standby")
+        self._handover = self._tasks.create_task(self._hand_over(self._live, standby))
+        return self._handover
+
+    async def _hand_over(self, old: Link, new: Link) -> str | None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(WARM_UP_TIMEOUT):
+                await new.until(lambda: new.ready and new.opened)
+        failure = None
+        if new.ready and new.opened and not (new.closed or self._call.reason):
+            await self._switch(old, new)
+        else:
+            failure = _NOT_READY.message
+            new.finish(_NOT_READY)
+            old.send_event("handover_failed", message=failure)
+        self._shared.metrics.handovers.labels("failed" if failure else "done").inc()
+        self._handover = None
+        return failure
+
+    async def _switch(self, old: Link, new: Link) -> None:
+        # Nothing is awaited among these lines, so each frame and message is live for exactly one.
+        self._settled.clear()
+        self._links = [link for link in self._links if link is not old]
+        self._make_live(new)
+        old.released = None
+        old.send_event("release")
+        old.end_input()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(RELEASE_TIMEOUT):
+                await old.until(lambda: old.released and old.source.ended)
+        state = old.released.state if old.released else None
+        old.role, new.role = "shadow", "primary"
+        old.end_output()
+        old.finish(_HANDED_OVER)
+        new.send_event("activate", state=state)
+        self._settled.set()
+
+    def _make_live(self, link: Link) -> None:
+        self._live, link.audible = link, True
+        self._player.sources.append(link.source)
+
+    def _open(self, backend: str, role: Role) -> Link:
+        call, url = self._call, self._shared.backends()[backend]
+        link = Link(backend, role, self._player, self._shared.metrics, self._on_command)
+        link.send_event(
+            "start",
+            call=call.id,
+            link=link.id,
+            role=role,
+            instant=call.instant,
+            context=base64.b64encode(call.context).decode(),
+            client=self._client(),
+            audio=self._mid is not None,
+        )
+        for channel in self._channels.values():
+            _announce(link, channel)
+        if call.session.transport.connected:
+            self._announce_connected(link)
+        self._links = [*self._links, link]
+        self._tasks.create_task(self._run_link(link, url))
+        return link
+
+    async def _run_link(self, link: Link, url: str) -> None:
+        await link.run(self._shared.http, url, audio=self._mid is not None)
+        self._links = [other for other in self._links if other is not link]
+        if link is self._live and self._handover:
+            await asyncio.wait([self._handover])  # The standby may yet save the call.
+        if link is self._live and link.failed:
+            self._call.abort(_BACKEND_LOST)
+        elif link is self._live:
+            await self._hang_up()
+
+    async def _hang_up(self) -> None:
+        """Once the client has been sent all the audio and messages that wait for it."""
+        while not (self._player.idle or self._call.reason):
+            await asyncio.sleep(0.02)
+        await self._call.close()
+
+    async def _pump(self, channel: aio.Channel) -> None:
+        async for message in channel:
+            while not self._settled.is_set() or (self._live and self._must_wait(self._live)):
+                await self._settled.wait()
+                await self._room()
+            fields = protocol.message_fields(message)
+            for link in self._links:
+                link.send_event("message", channel=channel.id, live=link is self._live, **fields)
+            await asyncio.sleep(0)
+        if self._channels.get(channel.id) is channel and not self._call.reason:
+            del self._channels[channel.id]
+            for link in self._links:
+                link.send_event("channel_closed", channel=channel.id)
+
+    def _must_wait(self, link: Link) -> bool:
+        return link.congested or (link.closed and self._handover is not None)
+
+    async def _room(self) -> None:
+        live = self._live
+        if live and live.closed and self._handover:
+            await asyncio.wait([self._handover])
+        elif live:
+            await live.until(lambda: not live.congested)
+
+    async def _on_command(self, link: Link, command: Command) -> None:
+        if link.role != "primary":
+            return  # A shadow can run the same program as the primary, and changes nothing.
+        try:
+            match command:
+                case Send() if channel := self._channels.get(command.channel):
+                    await channel.send(command.message, early=command.early)
+                case Send():
+                    link.refuse(f"the call has no channel {command.channel}")
+                case HandOver():
+                    self.hand_over(command.backend)
+                case _:
+                    link.refuse("the call is already accepted")
+        except HandoverFailed as error:
+            link.send_event("handover_failed", message=str(error))
+        except (aio.CallEnded, ValueError) as error:
+            link.refuse(str(error))
+
+    def _on_media(self, mid: str, packet: RtpPacket) -> None:
+        if mid == self._mid and packet.payload:
+            for link in self._links:
+                kind = _LIVE if link is self._live else _COPY
+                header = protocol.INPUT.pack(kind, packet.sequence, packet.timestamp)
+                link.send_audio(header + packet.payload)
+
+    def _on_event(self, event: events.SessionEvent) -> None:
+        if type(event) is events.MediaReceived:
+            return
+        if isinstance(event, events.Connected):
+            for link in self._links:
+                self._announce_connected(link)
+        if isinstance(event, events.Connected | events.EarlyWritable):
+            self._player.wake()
+
+    def _send_frame(self, frame: Frame) -> bool:
+        session, port = self._call.session, self._call.port
+        port.wake(session)
+        sent = session.send_frame(
+            self._mid or "", frame.payload, port.now(), samples=frame.samples, early=frame.early
+        )
+        # A connected client that takes no audio has its frames used up at the same pace.
+        return sent or session.transport.connected
+
+    def _announce_connected(self, link: Link) -> None:
+        features = dataclasses.asdict(self._call.features)
+        link.send_event("connected", client=self._client(), **features)
+
+    def _client(self) -> str | None:
+        path = self._call.session.transport.path
+        return format_address(path.remote) if path else None
+
+
+def _announce(link: Link, channel: aio.Channel) -> None:
+    info = channel.info
+    link.send_event("channel", channel=info.id, label=info.label, protocol=info.protocol)

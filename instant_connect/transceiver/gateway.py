@@ -1,0 +1,90 @@
+"""The transceiver's one UDP socket: it takes relays' headers off, and puts them back on replies.
+
+Sessions see each client's true address, as if there were no relay.
+"""
+
+import asyncio
+import socket
+from collections.abc import Callable, Sequence
+
+from instant_connect.relay.flows import SocketAddress
+from instant_connect.relay.tunnel import HEADER_SIZE, MAGIC, open_stack
+from instant_connect.relay.worker import MAX_DATAGRAM
+from instant_connect.route import Route
+from warp import aio
+from warp.wire import Address, DecodeError
+
+MAX_CLIENTS = 32_768
+"""Ways back in one generation. One that is unused for two generations is forgotten."""
+
+_BATCH = 64
+_MAGIC = bytes([MAGIC])
+
+
+class Gateway:
+    def __init__(
+        self,
+        udp: socket.socket,
+        port: aio.Port,
+        route: Route,
+        keys: Callable[[], Sequence[bytes]],
+    ) -> None:
+        self.address: Address = udp.getsockname()[:2]
+        self.direct = False
+        """Whether clients may also come without a relay."""
+        self.received = 0
+        self.refused = 0
+        """Datagrams with no genuine header for this transceiver."""
+        self._udp = udp
+        self._port = port
+        self._route = route
+        self._keys = keys
+        self._checked: dict[bytes, Address] = {}
+        self._ways: dict[Address, tuple[bytes, SocketAddress]] = {}
+        self._older_ways: dict[Address, tuple[bytes, SocketAddress]] = {}
+        port.add_link(self.address, self._send)
+        asyncio.get_running_loop().add_reader(udp, self._read)
+
+    def close(self) -> None:
+        """The socket stays its caller's to close."""
+        asyncio.get_running_loop().remove_reader(self._udp)
+
+    def _read(self) -> None:
+        for _ in range(_BATCH):
+            try:
+                data, source = self._udp.recvfrom(MAX_DATAGRAM)
+            except OSError:
+                break
+            self.received += 1
+            if data[:1] == _MAGIC and len(data) > HEADER_SIZE:
+                stack = data[: HEADER_SIZE * (data[2] + 1)]
+                client = self._checked.get(stack) or self._check(stack)
+            else:
+                stack, client = b"", source[:2] if self.direct else None
+            if client is None:
+                self.refused += 1
+                continue
+            # The latest way wins, so replies follow a client to a relay that has restarted.
+            self._ways[client] = stack, source
+            self._port.deliver(data[len(stack) :], client, self.address)
+        if len(self._ways) >= MAX_CLIENTS:
+            self._ways, self._older_ways = {}, self._ways
+
+    def _check(self, stack: bytes) -> Address | None:
+        try:
+            header = open_stack(self._keys(), stack)
+        except DecodeError:
+            return None
+        if header.route != self._route:
+            return None
+        if len(self._checked) >= MAX_CLIENTS:
+            self._checked.clear()
+        self._checked[stack] = header.sender
+        return header.sender
+
+    def _send(self, data: bytes, client: Address) -> None:
+        way = self._ways.get(client)
+        if way is None and (way := self._older_ways.get(client)):
+            self._ways[client] = way
+        if way:
+            self._udp.sendto(way[0] + data, way[1])

@@ -1,0 +1,288 @@
+"""One call's two WebSockets to one backend. Nothing that a caller uses here waits for the network.
+
+Each call has its own connections, so a backend that stops reading fills only that call's queues.
+"""
+
+import asyncio
+import json
+import logging
+import secrets
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import Literal
+
+import aiohttp
+from yarl import URL
+
+from instant_connect.transceiver import protocol
+from instant_connect.transceiver.metrics import Metrics
+from instant_connect.transceiver.pacer import MAX_QUEUED, Player, Source
+from instant_connect.transceiver.protocol import Accept, Command, Input, Output, Ready, Released
+from warp.aio.inbox import Inbox, Signal
+from warp.reason import Reason
+from warp.text import printable
+from warp.wire import DecodeError
+
+Role = Literal["primary", "standby", "shadow"]
+_Socket = aiohttp.ClientWebSocketResponse
+
+CONNECT_TIMEOUT = 10.0
+"""For the backend's `accept` and both sockets."""
+CLOSE_TIMEOUT = 2.0
+HEARTBEAT = 20.0
+MAX_INPUT = 100
+"""Frames that wait for a socket which takes no more. A further one replaces the oldest."""
+EVENTS_HIGH_WATER = 256 << 10
+"""With more bytes of events waiting, the client's messages are left unread, which slows it."""
+MAX_EVENTS = 4 << 20
+"""With more, the link is given up. Only a copy's reader, or a flood of errors, gets that far."""
+
+_BURST = 16
+"""Audio messages taken from one backend before every other task has had a turn."""
+
+log = logging.getLogger(__name__)
+
+
+class _Broken(Exception):
+    """The backend broke the protocol, or closed a socket too soon."""
+
+
+class Link:
+    """`on_command` gets the backend's events that are about the call and not about this link."""
+
+    def __init__(
+        self,
+        backend: str,
+        role: Role,
+        player: Player,
+        metrics: Metrics,
+        on_command: Callable[["Link", Command], Awaitable[None]],
+    ) -> None:
+        self.id = secrets.token_hex(12)
+        self.backend = backend
+        self.role = role
+        self.source = Source(lambda name: self.send_event("mark", name=name), self._notify)
+        self.audible = False
+        """Whether its audio is played. Until then it is discarded."""
+        self.opened = self.ready = self.closed = self.failed = False
+        self.released: Released | None = None
+        self._player = player
+        self._metrics = metrics
+        self._on_command = on_command
+        self._events: Inbox[str] = Inbox()
+        self._event_bytes = 0
+        self._input: deque[bytes] = deque(maxlen=MAX_INPUT)
+        self._input_waiter: asyncio.Future[None] | None = None
+        self._changed = Signal()
+        self._lifetime: asyncio.Timeout | None = None
+        self._loop = asyncio.get_running_loop()
+
+    @property
+    def congested(self) -> bool:
+        return self._event_bytes > EVENTS_HIGH_WATER and not self.closed
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait for a condition on this link's state, or for the link to close."""
+        while not (condition() or self.closed):
+            await self._changed.wait()
+
+    def send_event(self, kind: str, /, **fields: object) -> None:
+        if self._events.ended:
+            return
+        text = json.dumps({"type": kind, **fields})
+        self._event_bytes += len(text)
+        self._events.put(text)
+        if self._event_bytes > MAX_EVENTS:
+            self._fail("it does not read its events")
+            self._close_within(0)
+
+    def send_audio(self, message: bytes) -> None:
+        if len(self._input) == MAX_INPUT and not self.closed:
+            self._metrics.dropped.inc()
+        self._input.append(message)
+        if (waiter := self._input_waiter) and not waiter.done():
+            waiter.set_result(None)
+
+    def end_input(self) -> None:
+        self.send_audio(bytes([Input.END]))
+
+    def refuse(self, why: str) -> None:
+        self._metrics.errors.inc()
+        self.send_event("error", message=why)
+
+    def finish(self, reason: Reason) -> None:
+        """Send what is queued and then `end`, if the backend takes them soon; then close."""
+        if not self._events.ended:
+            self.send_event("end", reason=reason.code, message=reason.message)
+            self._close_within(CLOSE_TIMEOUT)
+
+    async def run(self, http: aiohttp.ClientSession, url: str, audio: bool) -> None:
+        """Returns when the link has closed, for whatever reason."""
+        try:
+            with self._metrics.links.labels(self.backend).track_inprogress():
+                async with asyncio.timeout(CONNECT_TIMEOUT) as self._lifetime:
+                    await self._converse(http, URL(url), audio)
+        except* TimeoutError:
+            self._fail(f"it did not accept the call in {CONNECT_TIMEOUT:g} s")
+        except* (_Broken, DecodeError) as errors:
+            self._fail(str(errors.exceptions[0]))
+        except* (aiohttp.ClientError, OSError, ValueError) as errors:
+            # Their text can hold the URL, and that a secret.
+            error = errors.exceptions[0]
+            detail = getattr(error, "strerror", None) or getattr(error, "status", "")
+            self._fail(f"{type(error).__name__} {detail}")
+        finally:
+            self._lifetime, self.closed = None, True
+            self._events.end()
+            self.end_output()
+
+    def end_output(self) -> None:
+        """Play what has arrived, and take no more."""
+        self.source.ended = True
+        self._player.wake()
+        self._notify()
+
+    async def _converse(self, http: aiohttp.ClientSession, url: URL, audio: bool) -> None:
+        started = self._loop.time()
+        async with (
+            self._dial(http, url, protocol.EVENTS, heartbeat=HEARTBEAT) as events,
+            asyncio.TaskGroup() as tasks,
+        ):
+            workers = [tasks.create_task(self._write_events(events))]
+            first = await events.receive()
+            accept = protocol.decode_event(first.data) if isinstance(first.data, str) else None
+            if not isinstance(accept, Accept):
+                raise _Broken("its first event was not accept")
+            self._metrics.accept.observe(self._loop.time() - started)
+            if audio:
+                url = URL(accept.audio_url) if accept.audio_url else url
+                workers.append(tasks.create_task(self._carry_audio(http, url)))
+            else:
+                self.source.ended = True
+                self._on_opened()
+            await self._read_events(events)
+            if events.close_code != aiohttp.WSCloseCode.OK:
+                raise _Broken(f"its event socket closed with code {events.close_code}")
+            # A farewell may still be on its way by the other socket.
+            self._close_within(CLOSE_TIMEOUT)
+            await self.until(lambda: self.source.ended)
+            for worker in workers:
+                worker.cancel()
+
+    def _dial(
+        self, http: aiohttp.ClientSession, url: URL, name: str, heartbeat: float | None = None
+    ) -> AbstractAsyncContextManager[_Socket]:
+        return http.ws_connect(
+            url.update_query(link=self.id),
+            protocols=[name],
+            heartbeat=heartbeat,
+            max_msg_size=protocol.MAX_EVENT,
+            timeout=aiohttp.ClientWSTimeout(ws_close=CLOSE_TIMEOUT),
+        )
+
+    async def _write_events(self, socket: _Socket) -> None:
+        with suppress(ConnectionError):  # The reader learns why.
+            async for text in self._events:
+                await socket.send_str(text)
+                self._event_bytes -= len(text)
+                self._notify()
+            await socket.close()
+
+    async def _read_events(self, socket: _Socket) -> None:
+        async for message in socket:
+            if message.type is aiohttp.WSMsgType.ERROR:
+                return
+            try:
+                if not isinstance(message.data, str):
+                    raise DecodeError("an event must be a text message")
+                await self._take(protocol.decode_event(message.data))
+            except DecodeError as error:
+                self.refuse(str(error))
+            await asyncio.sleep(0)  # A flood of events must not keep frames waiting.
+
+    async def _take(self, command: Command) -> None:
+        if isinstance(command, Ready):
+            self.ready = True
+        elif isinstance(command, Released):
+            self.released = command
+        else:
+            await self._on_command(self, command)
+        self._notify()
+
+    async def _carry_audio(self, http: aiohttp.ClientSession, url: URL) -> None:
+        async with self._dial(http, url, protocol.AUDIO) as socket, asyncio.TaskGroup() as tasks:
+            self._on_opened()
+            writer = tasks.create_task(self._write_audio(socket))
+            await self._read_audio(socket)
+            writer.cancel()
+            if socket.close_code != aiohttp.WSCloseCode.OK:
+                raise _Broken(f"its audio socket closed with code {socket.close_code}")
+            self.end_output()
+
+    async def _write_audio(self, socket: _Socket) -> None:
+        with suppress(ConnectionError):
+            while True:
+                while self._input:
+                    await socket.send_bytes(self._input.popleft())
+                self._input_waiter = self._loop.create_future()
+                await self._input_waiter
+
+    async def _read_audio(self, socket: _Socket) -> None:
+        queue, count = self.source.queue, 0
+        async for message in socket:
+            if message.type is aiohttp.WSMsgType.ERROR:
+                return
+            if self.audible and not self.source.ended:
+                self._take_audio(message.data)
+            if len(queue) >= MAX_QUEUED:
+                await self.until(lambda: len(queue) < MAX_QUEUED)
+            if (count := count + 1) % _BURST == 0:
+                await asyncio.sleep(0)
+
+    def _take_audio(self, data: object) -> None:
+        try:
+            if not isinstance(data, bytes):
+                raise DecodeError("audio must be a binary message")
+            item = protocol.decode_audio(data)
+        except DecodeError as error:
+            self.refuse(str(error))
+            return
+        if not isinstance(item, Output):
+            self.source.queue.append(item)
+            self._player.wake()
+        elif item is Output.END:
+            self.end_output()
+        else:
+            # What an earlier backend left unplayed is silenced too, but not a later one's.
+            for source in self._player.sources:
+                source.queue.clear()
+                if source is self.source:
+                    break
+
+    def _on_opened(self) -> None:
+        self.opened = True
+        if self._lifetime and not self._events.ended and not self._lifetime.expired():
+            self._lifetime.reschedule(None)
+        self._notify()
+
+    def _close_within(self, seconds: float) -> None:
+        self._events.end()
+        if self._lifetime and not self._lifetime.expired():
+            self._lifetime.reschedule(self._loop.time() + seconds)
+
+    def _fail(self, why: str) -> None:
+        if not self._events.ended:
+            self.failed = True
+            self._metrics.failures.labels(self.backend).inc()
+            log.warning("backend %s: %s", self.backend, printable(why))
+
+    def _notify(self) -> None:
+        self._changed.notify()
+
+
+def session() -> aiohttp.ClientSession:
+    """For all of a transceiver's links and requests."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+    )

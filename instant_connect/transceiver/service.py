@@ -1,0 +1,190 @@
+"""One transceiver: a `Server` behind a gateway, whose application is a bridge to a backend."""
+
+import asyncio
+import logging
+import socket
+from contextlib import AsyncExitStack
+from typing import Any, Self
+
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
+
+from instant_connect.admission import Capacity
+from instant_connect.keys import KeyFile, Keys
+from instant_connect.relay.config import ConfigError, Fleet, Watched, parse_fleet
+from instant_connect.route import Route
+from instant_connect.server import Grant, Server, ServerCall
+from instant_connect.signalling import Authorise, signalling_app
+from instant_connect.ticket import DEFAULT_LIFETIME
+from instant_connect.transceiver import link
+from instant_connect.transceiver.bridge import Bridge, HandoverFailed, Shared
+from instant_connect.transceiver.gateway import Gateway
+from instant_connect.transceiver.metrics import Metrics
+from instant_connect.transceiver.pacer import Pacer
+from instant_connect.transceiver.peers import Peers
+from instant_connect.transceiver.switches import draw, draw_config
+from warp import aio
+from warp.ice import make_candidate
+
+__all__ = ["Transceiver", "parse_transceiver_fleet"]
+
+RELOAD_INTERVAL = 0.25
+HANDOVER_INTERVAL = 0.005
+"""Between the starts of a backend's handovers, so that their connections hold up no frame."""
+
+log = logging.getLogger(__name__)
+
+
+def parse_transceiver_fleet(text: str) -> Fleet:
+    fleet = parse_fleet(text)
+    if "primary" not in fleet.backends:
+        raise ConfigError("[backends] needs a line for 'primary'")
+    return fleet
+
+
+class Transceiver:
+    """An async context manager. Serve `public_app()` to clients, and `internal_app()` on TCP at
+    the address of `udp`, which must be bound and non-blocking."""
+
+    def __init__(
+        self,
+        udp: socket.socket,
+        route: Route,
+        fleet: Watched[Fleet],
+        keys: Keys | KeyFile,
+        *,
+        capacity: Capacity | None = None,
+        lifetime: int = DEFAULT_LIFETIME,
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._fleet = fleet
+        self._port = aio.Port()
+        self.server = server = Server(
+            self._port, self._serve, keys=keys, route=route, capacity=capacity, lifetime=lifetime
+        )
+        server.ticket_config = lambda _: draw_config(fleet.value.switches)
+        self._gateway = Gateway(udp, self._port, route, lambda: server.issuer.keys.route_keys)
+        self._pacer = Pacer(self._loop.time, self._set_timer)
+        self._timer: asyncio.TimerHandle | None = None
+        self._http = link.session()
+        metrics = Metrics(server.metrics.registry, fleet, self._gateway, self._pacer)
+        self._shared = Shared(self._http, self._pacer, metrics, lambda: fleet.value.backends)
+        self._peers = Peers(server.issuer, lambda: fleet.value, self._http, metrics)
+        self._bridges: dict[str, Bridge] = {}
+        self._reload()
+
+    def public_app(self, authorise: Authorise | None = None, **options: Any) -> web.Application:
+        """The options are those of `signalling_app`. Of a grant, `context` and `tickets` count."""
+
+        async def grant(request: web.Request) -> Grant | None:
+            if not (given := await authorise(request) if authorise else Grant()):
+                return None
+            await self._peers.forward(request, given.context)
+            return self._grant(request, given.context, given.tickets)
+
+        app = signalling_app(self.server, authorise=grant, **options)
+        app.middlewares.append(_hide_metrics)
+        return app
+
+    def internal_app(self) -> web.Application:
+        """Metrics, health and handovers for operators; signalling for other transceivers."""
+
+        async def grant(request: web.Request) -> Grant | None:
+            context = self._peers.context_of(request)
+            return None if context is None else self._grant(request, context, tickets=False)
+
+        app = signalling_app(self.server, authorise=grant, demo=False)
+        app.router.add_post("/handovers", self._post_handovers)
+        return app
+
+    async def hand_over(
+        self, to: str, *, call_id: str | None = None, source: str | None = None
+    ) -> dict[str, str | None]:
+        """Move one call, or all that are with the backend `source`. Gives each one's failure."""
+        failures: dict[str, str | None] = {}
+        tasks = {}
+        for name, bridge in list(self._bridges.items()):
+            if name == call_id or (source and bridge.backend == source):
+                try:
+                    tasks[name] = bridge.hand_over(to)
+                except HandoverFailed as error:
+                    failures[name] = str(error)
+                await asyncio.sleep(HANDOVER_INTERVAL)
+        return failures | {name: await asyncio.shield(task) for name, task in tasks.items()}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self._http.close)
+            stack.push_async_callback(self._port.close)
+            stack.callback(self._gateway.close)
+            stack.push_async_callback(self.server.close)
+            stack.callback(lambda: self._reloader.cancel())
+            self.server.draining, self.server.admission.accepts_tickets = True, False
+            for call_id in list(self.server.calls):
+                self.server.hang_up(call_id)
+            # Each backend is owed its `end`.
+            deadline = self._loop.time() + link.CLOSE_TIMEOUT
+            while self._bridges and self._loop.time() < deadline:
+                await asyncio.sleep(0.01)
+
+    async def _serve(self, call: ServerCall) -> None:
+        bridge = self._bridges[call.id] = Bridge(call, self._shared)
+        try:
+            await bridge.run(shadow=draw(self._fleet.value.switches, "shadow"))
+        finally:
+            del self._bridges[call.id]
+
+    def _grant(self, request: web.Request, context: bytes, tickets: bool) -> Grant:
+        fleet = self._fleet.value
+        region = request.headers.get(fleet.region_header, "").strip().lower()
+        addresses = fleet.regions.get(region) or fleet.regions.get("default")
+        addresses = addresses or (self._gateway.address,)
+        return Grant(
+            context=context,
+            config=draw_config(fleet.switches),
+            candidates=[make_candidate(a, rank=rank) for rank, a in enumerate(addresses)],
+            tickets=tickets and draw(fleet.switches, "tickets"),
+        )
+
+    async def _post_handovers(self, request: web.Request) -> web.Response:
+        if hdrs.ORIGIN in request.headers:
+            raise web.HTTPForbidden(text="a web page may not hand calls over\n")
+        to, call_id, source = (request.query.get(name) for name in ("to", "call", "from"))
+        if not to or to.lower() not in self._fleet.value.backends or bool(call_id) == bool(source):
+            raise web.HTTPBadRequest(text="give ?to=BACKEND, and call=ID or from=BACKEND\n")
+        if call_id and call_id not in self._bridges:
+            raise web.HTTPNotFound(text="no such call\n")
+        results = await self.hand_over(
+            to.lower(), call_id=call_id, source=source and source.lower()
+        )
+        failed = {name: why for name, why in results.items() if why}
+        report = {"version": 1, "moved": len(results) - len(failed), "failed": failed}
+        return web.json_response(report, status=502 if failed else 200)
+
+    def _reload(self) -> None:
+        self._reloader = self._loop.call_later(RELOAD_INTERVAL, self._reload)
+        if self._fleet.refresh():
+            log.info("transceiver %s has read %s", self.server.issuer.route, self._fleet.path)
+        fleet, server = self._fleet.value, self.server
+        self._gateway.direct = not fleet.regions
+        server.admission.accepts_tickets = fleet.switches["tickets"] > 0 and not server.draining
+
+    def _set_timer(self, when: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self._loop.call_at(when, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._pacer.run()
+        self._port.flush()
+
+
+@web.middleware
+async def _hide_metrics(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if request.path == "/metrics":
+        raise web.HTTPNotFound(text="metrics are on the internal port\n")
+    return await handler(request)
