@@ -187,10 +187,8 @@ class Negotiator:
         return int.from_bytes(hashlib.sha256(self._identity.cname.encode()).digest()[:8]) >> 2
 
     def _free_mid(self, wishes: Mapping[str, _Wish]) -> str:
-        number = len(wishes)
-        while str(number) in wishes:
-            number += 1
-        return str(number)
+        """Above the peer's, so not one that it has used and dropped."""
+        return str(max((int(mid) + 1 for mid in wishes if mid.isdigit()), default=0))
 
     def _next_ssrc(self, wishes: Mapping[str, _Wish]) -> int:
         used = {wish.ssrc for wish in wishes.values()}

@@ -97,7 +97,7 @@ def test_a_rejected_section_does_not_give_the_credentials():
         ("candidate", "1 1 udp 1 192.0.2.999 1 typ host"),
         ("candidate", "1 1 udp -1 192.0.2.1 1 typ host"),
         ("candidate", "1 1 udp"),
-        ("sctp-port", "٥٠٠٠"),
+        ("sctp-port", "\u0665000"),
         ("max-message-size", "9" * 5000),
         ("sctp-init", "!!!!"),
         ("sctp-init", "é"),

@@ -78,6 +78,9 @@ def _round_trips(report: Report) -> Iterator[str]:
             f"{timing.offerer_first_message:16.1f}{timing.answerer_first_message:17.1f}"
         )
     yield "  Signalling counts as one. SDP does not say which DTLS the two sides have."
+    agreed = report.negotiated
+    if agreed and not agreed.snap and any(section.max_message_size for section in agreed.sections):
+        yield "  Add one for a stack that sends no data with SCTP's COOKIE ECHO."
 
 
 def _finding(finding: Finding, name: str) -> list[str]:

@@ -32,7 +32,7 @@ class Plan:
 class Timing:
     dtls_version: str
     early_data: bool
-    """Whether the DTLS server sends before the client's Finished."""
+    """Whether the answerer, as DTLS server, sends before the client's Finished."""
     dtls_done: float
     offerer_first_message: float
     """When it has received one; without a data section, the first media."""
@@ -51,7 +51,7 @@ def predict(plan: Plan, dtls_version: str, early_data: bool = False) -> Timing:
     sends = [max(times) for times in zip(done, paths, strict=True)]
     if plan.data and not plan.snap:
         sends = _sctp_handshake(sends)
-    elif early_data:
+    elif early_data and server == ANSWERER:
         sends[server] = max(flight, paths[server])
     received = [max(sends[1 - side] + _ONE_WAY, done[side]) for side in (OFFERER, ANSWERER)]
     return Timing(dtls_version, early_data, max(done), *received)
@@ -74,6 +74,5 @@ def _ice(plan: Plan) -> tuple[_Times, _Times]:
 
 
 def _sctp_handshake(ready: list[float]) -> list[float]:
-    """Both send INIT; a side is established by the peer's COOKIE ECHO or its own COOKIE ACK."""
-    echo = [max(ready[side] + _ONE_WAY, ready[1 - side]) + _ONE_WAY for side in (0, 1)]
-    return [min(echo[1 - side] + _ONE_WAY, echo[side] + 2 * _ONE_WAY) for side in (0, 1)]
+    """Both send INIT, and their data with the COOKIE ECHO that answers INIT ACK (RFC 9260 §5.1)."""
+    return [max(ready[side] + _ONE_WAY, ready[1 - side]) + _ONE_WAY for side in (OFFERER, ANSWERER)]
