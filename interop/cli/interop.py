@@ -1,4 +1,4 @@
-"""`warp interop`: which pairs of stacks work, in how many round trips, with captures to prove it."""
+"""`warp interop`: which pairs of stacks work, in how many round trips, and the captures."""
 
 import asyncio
 import signal

@@ -1,4 +1,4 @@
-"""Plays one case between two running peers: it is their signalling, and it collects the evidence."""
+"""Plays one case between two running peers: is their signalling, and collects the evidence."""
 
 import asyncio
 import contextlib

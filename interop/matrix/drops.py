@@ -81,7 +81,7 @@ class Dropper:
         if "client-hello" in contents:
             self._dtls_client = sender
         if sender == self._dtls_client:
-            # In DTLS 1.3 a short record of the handshake's epoch may be an ACK; it goes all the same.
+            # In DTLS 1.3 this may also be an ACK of the server's flight: they look alike.
             if contents & {"finished", "key-exchange"}:
                 self._client_finished = True
                 steps.add("client-finished")

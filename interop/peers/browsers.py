@@ -75,7 +75,7 @@ async def _start(
 
 def _chromium(host: Host, on: frozenset[str]) -> AbstractAsyncContextManager[browser.Browser]:
     trials = SPED_TRIAL * ("sped" in on) + SNAP_TRIAL * ("snap" in on)
-    return browser.chromium(host, trials=trials)
+    return browser.chromium(host, trials=trials, post_quantum="post-quantum" in on)
 
 
 def _firefox(host: Host, on: frozenset[str]) -> AbstractAsyncContextManager[browser.Browser]:
@@ -83,7 +83,7 @@ def _firefox(host: Host, on: frozenset[str]) -> AbstractAsyncContextManager[brow
 
 
 def start_chromium(host: Host, *, trials: bool) -> AbstractAsyncContextManager[Peer]:
-    switches = frozenset({"sped", "snap"} if trials else ())
+    switches = frozenset({"post-quantum", *(("sped", "snap") if trials else ())})
     return _start(host, _chromium, _COMMON | switches, switches)
 
 

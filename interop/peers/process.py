@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import fcntl
 import json
+import os
 import subprocess
 import tempfile
 from collections.abc import AsyncIterator, Sequence
@@ -78,7 +80,8 @@ class _Process:
 @contextlib.asynccontextmanager
 async def start_process(command: Sequence[str], host: Host) -> AsyncIterator[Peer]:
     loop = asyncio.get_running_loop()
-    with tempfile.TemporaryFile("a+b", buffering=0) as log:
+    with tempfile.TemporaryFile(buffering=0) as log:
+        fcntl.fcntl(log, fcntl.F_SETFL, os.O_APPEND)  # So that `take_log` can empty it.
         try:
             process = host.popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
         except OSError as error:
