@@ -77,6 +77,11 @@ class Carrier:
             and self._held_until == -math.inf
         )
 
+    @property
+    def starved(self) -> bool:
+        """After `poll_transmit` has given None: whether a flight waits for credit."""
+        return bool(self._bare)
+
     def collect(self, now: float) -> None:
         """Take what DTLS has to send."""
         while transmission := self._dtls.poll_transmit(now):
@@ -171,7 +176,7 @@ class Carrier:
                 return None
             if not self._last_word:
                 self._dtls.defer_retransmission(now)
-                self._plan_round(now)
+            self._plan_round(now)
             return self._bare.pop(0)
         if now < self._held_until:
             return None
@@ -212,7 +217,7 @@ class Carrier:
     def _start_round(self, pair: Pair) -> None:
         self._next_round = math.inf
         self._rounds -= 1
-        flight = self.sped.pending if self.sped and not self._last_word else ()
+        flight = self.sped.pending if self.sped else ()
         # A repeat that had to wait for credit would take it from a response or from new data.
         if not self._bare and pair.affords(sum(map(len, flight))):
             self._bare = list(flight)

@@ -136,6 +136,7 @@ class Transport:
         if self.dtls or self.reason:
             raise StateError("the transport has already started")
         self._ice.start(remote, controlling, now)
+        self._ice.current.eager = remote.lite
         embedding = self._unanswered_sped if remote.sped else None
         self._unanswered_sped = None
         mtu = self.config.mtu
@@ -236,6 +237,9 @@ class Transport:
             return check
         if carrier and path and (payload := carrier.poll_transmit(path, now)):
             return Datagram(now, path.local, path.remote, payload)
+        starved = carrier and carrier.starved
+        if starved and path and (check := self._ice.current.challenge(path, now, embed)):
+            return check
         self._busy = not (self.connected and path and path.proven and carrier and carrier.idle)
         self._timer = self._earliest_timer()
         return None
@@ -289,7 +293,8 @@ class Transport:
             if datagram := self._carrier.on_stun(message, pair):
                 self._receive_dtls(datagram, None, now)
         elif pair and self._unanswered_sped:
-            if datagram := self._unanswered_sped.incoming(message.attributes):
+            datagram = self._unanswered_sped.incoming(message.attributes)
+            if datagram:
                 self._hold(datagram, pair)
         self._update()
         if self._held and self.connected:
@@ -391,6 +396,7 @@ class Transport:
                 reason = event.reason
             elif isinstance(event, dtls.Connected):
                 self._verified = True
+                self._ice.current.eager = False
             elif self.early_writable:
                 self._events.append(EarlyWritable())
         # The peer's checks can carry the whole handshake while none of ours is answered.

@@ -102,8 +102,23 @@ def test_a_lite_agent_sends_its_flight_bare_when_no_check_arrives():
     peers = Peers(Config().replace(**HYBRID), link=link).negotiate()
     peers.run(2)
     assert len(stun(peers.b.sent, Class.SUCCESS)) == 2
-    assert classify(peers.b.sent[-1].payload) is Kind.DTLS
-    assert peers.b.sent[-1].time > 0.11
+    assert any(classify(d.payload) is Kind.DTLS and d.time > 0.11 for d in peers.b.sent)
+
+
+@pytest.mark.parametrize("sped", [True, False])
+def test_a_client_keeps_checking_while_a_lite_peer_lacks_the_credit_for_its_hello(sped):
+    server = {**HYBRID, "setup": "active", "sped": sped}
+    link = Link(rtt=0.002, drop=lambda _, d: d.source != CLIENT and d.payload[:2] == b"\0\1")
+    assert run_call(scenario({}, server, link=link)).both_messages < 0.6
+
+
+@pytest.mark.parametrize("sped", [True, False])
+def test_a_lite_agent_that_lacks_the_credit_for_its_hello_challenges_the_address(sped):
+    def later_checks(number, datagram):
+        return number > 0 and datagram.source == CLIENT and datagram.payload[:2] == b"\0\1"
+
+    server = {**HYBRID, "setup": "active", "sped": sped}
+    assert run_call(scenario({}, server, link=Link(drop=later_checks))).both_messages < 1
 
 
 @pytest.mark.parametrize("sped", [True, False])

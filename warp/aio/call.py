@@ -49,7 +49,7 @@ class Call:
         self._backlog = 0
         self._changed = Signal()
         self._ended = False
-        self._close_callbacks: list[Callable[[Self], object]] = []
+        self._close_callbacks: list[Callable[[Any], object]] = []
         for candidate in port.candidates:
             session.add_local_candidate(candidate, port.now())
         self._attach()

@@ -11,6 +11,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+from warp.ice.candidates import reflexive_priority
 from warp.ice.config import IceConfig
 from warp.ice.pair import Pair
 from warp.parameters import Candidate, IceCredentials
@@ -54,6 +55,9 @@ class Agent(ABC):
         self.selected: Pair | None = None
         """Where data goes: the first valid pair at once, a nominated one later (§12.1)."""
         self.failure: Reason | None = None
+        self.eager = False
+        """Keep checking the selected pair. A lite peer that cannot yet trust our address may be
+        waiting for the bytes that let it send its flight (as in RFC 9000 §8.1)."""
         self._config = config
         self._mtu = mtu
         self._rtt = rtt or RttEstimator()
@@ -101,6 +105,10 @@ class Agent(ABC):
         """Send on `pair` from now on, if it is valid."""
         if pair.valid:
             self.selected = pair
+
+    def challenge(self, pair: Pair, now: float, embed: Embed) -> Datagram | None:
+        """A check that would prove `pair`'s address, from an agent that otherwise sends none."""
+        return None
 
     def poll_transmit(self, now: float, embed: Embed | None = None) -> Datagram | None:
         while self._replies:
@@ -174,6 +182,16 @@ class Agent(ABC):
             pair.requests += 1
             pair.heard = now
         return pair
+
+    def _request(self, pair: Pair, tie_breaker: bytes) -> Message:
+        assert self.remote
+        role = Attribute.ICE_CONTROLLING if self.controlling else Attribute.ICE_CONTROLLED
+        attributes: dict[int, bytes] = {
+            Attribute.USERNAME: f"{self.remote.ufrag}:{self.credentials.ufrag}".encode(),
+            Attribute.PRIORITY: reflexive_priority(pair.local_priority).to_bytes(4),
+            role: tie_breaker,
+        }
+        return Message(Class.REQUEST, self._entropy(12), attributes)
 
     def _on_nomination(self, pair: Pair, now: float) -> None:
         """Of several nominated pairs the best is used (§8.1.1), unless the peer has left it."""

@@ -11,7 +11,7 @@ class IceConfig:
     """Times are in seconds."""
 
     lite: bool = False
-    """Answer checks and send none. For a server with a public address."""
+    """Answer checks and form no pairs. For a server with a public address."""
     check_interval: float = 0.030
     """The pace of checks (Ta), and of SPED's repeats: what one lost datagram costs."""
     fast_checks: int = 16

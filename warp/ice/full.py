@@ -8,7 +8,7 @@ every answer is an exact RTT sample.
     new, unanswered           every `check_interval`; after `fast_checks`, doubling
     the peer checked it       at once (triggered, §7.3.1.4)
     selected, to nominate     at once, or after `nomination_delay` if a better pair may work
-    selected                  every `consent_interval`; sooner while one is unanswered
+    selected                  every `consent_interval`; sooner while one is unanswered, or if `eager`
     any other                 none, until the selected pair stops answering
 """
 
@@ -17,7 +17,7 @@ import os
 from dataclasses import dataclass
 
 from warp.ice.agent import Agent, Embed
-from warp.ice.candidates import can_pair, reflexive_priority
+from warp.ice.candidates import can_pair
 from warp.ice.config import PACING_FLOOR, IceConfig
 from warp.ice.pair import Pair
 from warp.parameters import Candidate, IceCredentials
@@ -136,7 +136,9 @@ class FullAgent(Agent):
     def _check(self, pair: Pair, now: float, embed: Embed | None) -> Datagram | None:
         assert self.remote
         nominates = self.controlling and pair is self.selected and now >= self._nominate_at
-        request = self._request(pair, nominates)
+        request = self._request(pair, self._tie_breaker)
+        if nominates:
+            request.attributes[Attribute.USE_CANDIDATE] = b""
         budget = self._config.check_budget - self._outstanding(now)
         if not pair.signalled and not pair.affords(request.size):
             pair.due = None  # The peer's next check earns more, and triggers this one again.
@@ -161,18 +163,6 @@ class FullAgent(Agent):
         if pair is self.selected and pair.attempts == _FAILING:
             self._try_other_pairs(now)
         return Datagram(now, pair.local, pair.remote, payload)
-
-    def _request(self, pair: Pair, nominates: bool) -> Message:
-        assert self.remote
-        role = Attribute.ICE_CONTROLLING if self.controlling else Attribute.ICE_CONTROLLED
-        attributes: dict[int, bytes] = {
-            Attribute.USERNAME: f"{self.remote.ufrag}:{self.credentials.ufrag}".encode(),
-            Attribute.PRIORITY: reflexive_priority(pair.local_priority).to_bytes(4),
-            role: self._tie_breaker,
-        }
-        if nominates:
-            attributes[Attribute.USE_CANDIDATE] = b""
-        return Message(Class.REQUEST, self._entropy(12), attributes)
 
     def _outstanding(self, now: float) -> int:
         """Bytes of checks that are neither answered nor known to be lost."""
@@ -317,7 +307,10 @@ class FullAgent(Agent):
         if not self.controlling or pair.nominated:
             # RFC 7675 §5.1: from 0.8 to 1.2 times the interval, so that calls do not synchronise.
             spread = 0.8 + 0.4 * self._entropy(1)[0] / 255
-            pair.due = pair.answered + self._config.consent_interval * spread
+            wait = self._config.consent_interval * spread
+            if self.eager:
+                wait = min(wait, max(self._config.check_interval, (now - self._started) / 4))
+            pair.due = pair.answered + wait
             return
         priority = pair.priority(controlling=True)
         hopeful = any(
