@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import BinaryIO
 
@@ -56,7 +56,7 @@ def analyse_file(
                 opened, offer=offer, answer=answer, keylog=keylog, progress=progress
             )
     capture = Capture(file, progress=progress)
-    analysis = _Analyser(offer, answer, keylog, capture).run(capture)
+    analysis = _Analyser(offer, answer, keylog, capture.keylogs).run(capture)
     return _with_damage(analysis, capture)
 
 
@@ -66,14 +66,15 @@ class _Analyser:
         offer: Description | None,
         answer: Description | None,
         keylog: str,
-        capture: Capture | None = None,
+        embedded: Sequence[str] = (),
     ) -> None:
+        """`embedded` holds the capture's own key logs, and grows as it is read."""
         self._descriptions = offer, answer
         self._keylog = KeyLog()
         self._keylog.add(keylog)
         self._keys_given = bool(keylog.strip())
-        self._capture = capture
-        self._embedded = 0
+        self._embedded = embedded
+        self._blocks_read = 0
         self._results: list[tuple[Session, Call, tuple[int, int]]] = []
         self._outcomes: Counter[bool] = Counter()
         self._described = self._keyed = False
@@ -91,9 +92,9 @@ class _Analyser:
         )
 
     def _retire(self, call: Call) -> None:
-        if self._capture and len(embedded := self._capture.keylog) > self._embedded:
-            self._keylog.add(embedded[self._embedded :])
-            self._embedded = len(embedded)
+        for block in self._embedded[self._blocks_read :]:
+            self._keylog.add(block)
+            self._blocks_read += 1
         facts = Facts(call, self._keylog, *self._descriptions)
         session = report(
             facts,

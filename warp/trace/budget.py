@@ -5,6 +5,7 @@ Between two of them, the time that the path needs is a round trip; the rest gets
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from warp.sctp.packet import ChunkType
 from warp.trace.facts import Facts, frames, sentence
@@ -35,9 +36,15 @@ class _Budget:
         self._waits = waits
 
     def advance(self, time: float, label: str, cause: Cause, *packets: Packet | None) -> None:
-        if time > self.now:
-            self.phases.append(Phase(label, cause, self.now, time - self.now, frames(packets)))
-            self.now = time
+        length = time - self.now
+        if length <= 0:
+            return
+        if self.phases and cause == "processing" and length < (self._facts.timing.rtt or 0) / 100:
+            last = self.phases[-1]
+            self.phases[-1] = replace(last, duration=last.duration + length)
+        else:
+            self.phases.append(Phase(label, cause, self.now, length, frames(packets)))
+        self.now = time
 
     def ice(self, hello: Flight | None) -> None:
         """Until the hello leaves."""
@@ -179,7 +186,8 @@ def _label(facts: Facts, wait: Wait) -> str:
     name = wait.flight.name
     if wait.why == "slow":
         slow = wait.flight.side if wait.within else 1 - wait.flight.side
-        return f"{sentence(facts.who(slow))} is slow to {'send' if wait.within else 'answer'} the {name}"
+        act = "send" if wait.within else "answer"
+        return f"{sentence(facts.who(slow))} is slow to {act} the {name}"
     return sentence(
         {
             "loss": f"{name} lost in part" if wait.within else f"{name} or its answer lost",

@@ -1,5 +1,6 @@
-"""Reads STUN as a capture has it: whole, or cut short by a snaplen."""
+"""Reads STUN as a capture has it: whole, cut short by a snaplen, or malformed."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from warp.stun import COOKIE, HEADER_SIZE, Attribute, Message
@@ -13,6 +14,8 @@ class Stun(NamedTuple):
     """The size on the wire of each attribute that was cut, or that has no bytes left at all."""
     whole: bool
     """No attribute that MESSAGE-INTEGRITY covers is missing from `message`."""
+    malformed: bool = False
+    """Its FINGERPRINT is wrong, or an attribute runs past its end."""
 
     @property
     def sped(self) -> bool | None:
@@ -27,21 +30,22 @@ class Stun(NamedTuple):
 
 
 def read_stun(frame: Frame) -> Stun | None:
-    try:
-        if len(frame.payload) >= frame.length:
+    """None unless it has at least a right header."""
+    if len(frame.payload) >= frame.length:
+        with suppress(DecodeError):
             return Stun(Message.decode(frame.payload), {}, True)
-        return _read_cut(frame)
-    except DecodeError:
-        return None
+    with suppress(DecodeError):
+        return _salvage(frame)._replace(malformed=len(frame.payload) >= frame.length)
+    return None
 
 
-def _read_cut(frame: Frame) -> Stun:
+def _salvage(frame: Frame) -> Stun:
     payload = frame.payload
     if payload[4:8] != COOKIE or HEADER_SIZE + int.from_bytes(payload[2:4]) != frame.length:
         raise DecodeError("not a STUN message")
     message = Message.decode(payload[:2] + bytes(2) + payload[4:HEADER_SIZE])
     reader = Reader(payload[HEADER_SIZE:])
-    sizes = {}
+    sizes: dict[int, int] = {}
     while len(reader) >= 4:
         name, size = reader.uint(2), reader.uint(2)
         if name == Attribute.MESSAGE_INTEGRITY:

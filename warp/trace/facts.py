@@ -144,7 +144,7 @@ class Facts:
         inits = [section.init for section in sections if section]
         if len(inits) == 2 and inits[0] == inits[1]:
             return False  # Neither has one, or the answer echoes the offer's.
-        return self._in_sdp([section and section.init is not None for section in sections])
+        return self._in_sdp([has_init(section) for section in sections])
 
     def _snap_without_keys(self) -> bool | None:
         agreed = self.snap_in_sdp
@@ -190,6 +190,10 @@ class Facts:
 def data_section(description: Description | None) -> DataSection | None:
     sections = description.sections if description else ()
     return next((s for s in sections if isinstance(s, DataSection) and not s.rejected), None)
+
+
+def has_init(section: DataSection | None) -> bool | None:
+    return section.init is not None if section else None
 
 
 def earliest(packets: Iterable[Packet | None]) -> Packet | None:

@@ -138,7 +138,7 @@ class Flight:
         return news
 
     def _is_new_size(self, packet: Packet, record: Record) -> bool:
-        """An unreadable record is taken for a resent one if an earlier burst had one of its size."""
+        """An unreadable record counts as resent if an earlier burst had one of its size."""
         if record.content != "handshake":
             return False
         if packet.time - self._burst_time > BURST:

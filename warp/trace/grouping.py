@@ -273,7 +273,7 @@ def _idle(call: Call, frame: Frame, flow: Flow | None) -> bool:
 
 
 def _ice_like(stun: Stun, frame: Frame) -> bool | None:
-    """Whether a message with no USERNAME is surely ICE (True), or may be (False). None: it is not."""
+    """Whether a message with no USERNAME is surely ICE (True), may be (False) or is not."""
     message = stun.message
     if message.kind not in _SMALLEST or frame.length < _SMALLEST[message.kind]:
         return None

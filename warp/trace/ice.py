@@ -1,4 +1,4 @@
-"""What a call's checks show: who answered whom and how fast, on which pairs, and with SPED or not."""
+"""What a call's checks show: who answered whom, how fast, on which pairs, and with SPED or not."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -128,7 +128,8 @@ class Ice:
         for packet in self.messages[side]:
             kind = kind_of(packet)
             owner = sdp[1 - side if kind is Class.REQUEST else side]
-            if owner and packet.stun and not packet.cut and kind in (Class.REQUEST, Class.SUCCESS):
+            readable = packet.stun and not packet.stun.malformed and not packet.cut
+            if owner and packet.stun and readable and kind in (Class.REQUEST, Class.SUCCESS):
                 matches = packet.stun.message.verify(owner.transport.ice.password.encode())
                 (good if matches else bad).append(packet)
         return good, bad

@@ -74,10 +74,8 @@ def _shown(facts: Facts, until: float) -> Iterator[Packet]:
 
 def _is_news(packet: Packet) -> bool:
     """Such a packet has a step of its own, and ends the runs of checks and repeats before it."""
-    return (
-        (packet.kind is not Kind.STUN
-        and packet.repeat != "repeat")
-        or (packet.embedded and packet.repeat is None)
+    return (packet.kind is not Kind.STUN and packet.repeat != "repeat") or (
+        packet.embedded and packet.repeat is None
     )
 
 
@@ -159,7 +157,8 @@ def _piece_name(facts: Facts, packet: Packet, piece: Piece) -> str:
     offset, length = piece.fragment.offset, piece.fragment.length
     if piece.size == length:
         return name
-    return f"{name} ({'start' if not offset else 'end' if offset + piece.size == length else 'middle'})"
+    part = "start" if not offset else "end" if offset + piece.size == length else "middle"
+    return f"{name} ({part})"
 
 
 def _details(facts: Facts, packet: Packet) -> Details:

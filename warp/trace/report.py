@@ -18,6 +18,7 @@ from warp.trace.waits import find_waits
 
 MAX_PAIRS = 64
 """Listed for one session."""
+_ENDS = {budget.SCTP: "SCTP", budget.SCTP_TIMER: "SCTP", budget.DCEP: "DCEP"}
 _SHORTEST_RTT = 0.002
 """Below this, hosts take longer than the path, and a count of round trips would mislead."""
 
@@ -44,7 +45,9 @@ def report(
     hello, group = handshake.server_hello or handshake.retry, handshake.group
     return model.Session(
         outcome=outcome,
-        verdict=_verdict(facts, outcome, findings, setup, round_trips),
+        verdict=_verdict(
+            facts, outcome, findings, setup, round_trips, phases[-1].label if phases else None
+        ),
         start=facts.packets[0].frame.time,
         first_frame=min(packet.number for packet in facts.packets),
         last_frame=max(packet.number for packet in facts.packets),
@@ -95,6 +98,7 @@ def _verdict(
     findings: list[model.Finding],
     setup: float | None,
     round_trips: float | None,
+    last: str | None,
 ) -> str:
     if outcome == "failed":
         return f"Failed. {findings[0].message}"
@@ -105,6 +109,8 @@ def _verdict(
     text = f"Connected in {duration(setup)}"
     if round_trips is not None:
         text += f", {round_trips:.1f} round trips of {duration(facts.timing.rtt or 0)}"
+    if last in _ENDS:
+        text += f", {_ENDS[last]} included"
     costly = [finding for finding in findings if finding.severity == "warning" and finding.cost]
     worst = max(costly, key=lambda finding: finding.cost or 0, default=None)
     return f"{text}. {worst.message}" if worst else f"{text}."

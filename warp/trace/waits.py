@@ -119,6 +119,9 @@ def _why_late(
     if _skips_numbers(facts, answer):
         return "loss"
     if not facts.sped:
+        if timer and answer.stage is not Stage.RETRY and _plain_numbers(answer.firsts):
+            # The answer's numbers show no loss of its own, so it must follow a retransmission.
+            timer = [packet for packet in timer if answer.start - packet.time >= 0.9 * delay]
         late = answer.start - flight.end - delay >= max(_SLOW, timing.rtt or 0)
         return "loss" if timer or (late and answer.stage is Stage.LAST) else "slow"
     if _acknowledged_early(facts, flight, answer):
@@ -146,7 +149,7 @@ def _before_hello(facts: Facts) -> Wait | None:
 
 
 def _skips_numbers(facts: Facts, flight: Flight) -> bool:
-    """Whether its sender numbered plaintext records, before this flight was whole, that never came."""
+    """Whether its plaintext records have higher numbers than what came before accounts for."""
     if Stage.RETRY in facts.flights and flight.side != facts.handshake.client:
         return False  # A stateless server copies the client's numbers (RFC 6347 §4.2.1).
     own = [packet for packet in facts.handshake.packets if packet.side == flight.side]

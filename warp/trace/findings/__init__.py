@@ -20,6 +20,7 @@ def diagnose(facts: Facts, progress: Progress, waits: list[Wait]) -> list[Findin
         found += dtls.stalls(facts, progress)
     found += dtls.delays(facts, waits)
     found += ice.delays(facts)
+    found += ice.malformed(facts)
     found += sctp.faults(facts)
     found += notes.about_capture(facts, progress)
     found += notes.about_features(facts)

@@ -193,7 +193,7 @@ def _stall(facts: Facts, flight: Flight) -> Iterator[Finding]:
     else:
         message = f"{sentence(sender)}'s {flight.name} was never answered ({tries})."
     advice = (
-        f"Look in {receiver}'s log: it may lack the remote description, or have the wrong DTLS role."
+        f"Look in {receiver}'s log: it may lack the remote description, or have the wrong role."
         if arrived
         else "Capture at the other end, to see whether the flight arrives and whether an answer "
         "leaves. Look for a firewall that passes STUN and drops DTLS, or drops large datagrams."

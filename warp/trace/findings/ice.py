@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from warp.trace.facts import Facts, counted, duration, frames, sentence
 from warp.trace.flights import Stage
 from warp.trace.ice import SIDES, error_code
-from warp.trace.model import Finding
+from warp.trace.model import Finding, Severity
 from warp.trace.packets import Packet
 from warp.trace.progress import Progress, heard_peer
 from warp.trace.waits import unanswered
@@ -60,6 +60,20 @@ def delays(facts: Facts) -> Iterator[Finding]:
                 frames([*refused, accepted[0]]),
             )
     yield from _late_start(facts)
+
+
+def malformed(facts: Facts) -> Iterator[Finding]:
+    for side, messages in enumerate(facts.ice.messages):
+        if bad := [packet for packet in messages if packet.stun and packet.stun.malformed]:
+            yield Finding(
+                "stun-malformed",
+                "warning",
+                f"{sentence(facts.who(side))} sent {counted(len(bad), 'STUN message')} with a "
+                "wrong FINGERPRINT or attribute length. An agent drops those in silence.",
+                "Unless the capture was anonymised: fix the sender's encoding, or look for a "
+                "middlebox that rewrites payloads.",
+                frames(bad),
+            )
 
 
 def _errors(facts: Facts, side: int) -> list[Packet]:
@@ -121,7 +135,7 @@ def _silence(facts: Facts, side: int) -> Finding | None:
         "server. A capture at the other end shows which direction is blocked. An agent may also "
         "drop checks with wrong credentials in silence."
     )
-    severity = "error" if facts.gave_up(requests[0].time) else "warning"
+    severity: Severity = "error" if facts.gave_up(requests[0].time) else "warning"
     return Finding("ice-no-response", severity, message, advice, frames(requests))
 
 
@@ -169,7 +183,7 @@ def _late_start(facts: Facts) -> Iterator[Finding]:
         yield Finding(
             "ice-check-loss",
             "warning",
-            f"{sentence(facts.who(hello.side))}'s first {counted(len(missed), 'check')} got no "
+            f"{sentence(facts.who(hello.side))} began with {counted(len(missed), 'check')} that got no "
             f"response, which held up the handshake for {duration(sent - missed[0].time)}.",
             "Loss, a NAT that was not open yet, or a peer that had no description yet. "
             "A shorter interval between checks makes each cost less.",

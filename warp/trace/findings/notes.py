@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from warp.dtls.suites import DTLS_1_3, SUITES
 from warp.trace import hellos
-from warp.trace.facts import Facts, counted, data_section, frames, sentence
+from warp.trace.facts import Facts, counted, data_section, frames, has_init, sentence
 from warp.trace.flights import Stage
 from warp.trace.ice import SIDES
 from warp.trace.model import Finding
@@ -38,12 +38,14 @@ def about_capture(facts: Facts, progress: Progress) -> Iterator[Finding]:
     elif facts.joined_late:
         message = "The capture lacks the start of the handshake, so there is no time budget."
         advice = "Start capturing before the call, on every interface that it may use."
+        if not facts.handshake.packets:
+            advice += " A call whose keys come from signalling (SDES) also looks like this."
         yield Finding("started-mid-call", "warning", message, advice, first, "inferred")
     if facts.duplicates:
         yield Finding(
             "duplicate-packets",
             "info",
-            f"{counted(len(facts.duplicates), 'datagram')} appeared more than once, and counted once.",
+            f"{counted(len(facts.duplicates), 'datagram')} came twice, and counted once.",
             "A capture on several interfaces does this, and some networks do. It is not loss.",
             tuple(facts.duplicates[:8]),
         )
@@ -65,7 +67,7 @@ def _about_inputs(facts: Facts, progress: Progress) -> Iterator[Finding]:
         yield Finding(
             "sdp-mismatch",
             "warning",
-            f"The call connected, but the SDP's passwords do not fit {counted(len(bad), 'message')}.",
+            f"The call connected, yet {counted(len(bad), 'message')} fail the SDP's passwords.",
             "Give the offer and the answer exactly as they were applied.",
             frames(bad),
         )
@@ -88,7 +90,7 @@ def about_features(facts: Facts) -> Iterator[Finding]:
         yield Finding(
             "sped-not-negotiated",
             "info",
-            f"SPED was not used{_lacking(facts, _sped_support(facts))}, so DTLS waited for ICE.",
+            f"SPED was not used{_lacking(facts, _sped_support(facts))}, so DTLS must wait for ICE.",
             "Enable it on both sides. In Chromium: "
             "--force-fieldtrials=WebRTC-IceHandshakeDtls/Enabled/",
             frames(messages[0] for messages in facts.ice.messages if messages),
@@ -149,7 +151,7 @@ def _no_snap(facts: Facts) -> Finding:
     association = facts.association
     sections = [data_section(description) for description in facts.sdp]
     inits = [section.init if section else None for section in sections]
-    why = _lacking(facts, [section and section.init is not None for section in sections])
+    why = _lacking(facts, [has_init(section) for section in sections])
     if inits[0] and inits[0] == inits[1]:
         why = " (the answer only echoes the offer's a=sctp-init)"
     packets = [segment.packet for segment in association.segments[:1]] or facts.packets[:1]

@@ -1,5 +1,7 @@
 """Recognises a path that drops large datagrams in silence, from either side of the drop."""
 
+import itertools
+
 from warp.trace.facts import Facts, duration, frames
 from warp.trace.flights import BURST, Flight
 from warp.trace.model import Finding, Severity
@@ -62,7 +64,7 @@ def _refragmented(flight: Flight) -> bool:
         for piece in record.pieces[:8]
     }
     ordered = sorted(spans)
-    return any(a[0] == b[0] and b[1] < a[2] for a, b in zip(ordered, ordered[1:], strict=False))
+    return any(a[0] == b[0] and b[1] < a[2] for a, b in itertools.pairwise(ordered))
 
 
 def _largest(flight: Flight) -> int:
