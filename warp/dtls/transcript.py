@@ -1,6 +1,6 @@
 """The messages of a handshake so far, in the form that each version hashes and signs."""
 
-import hashlib
+from cryptography.hazmat.primitives.hashes import Hash
 
 from warp.dtls.fragments import RawMessage
 from warp.dtls.messages import MessageType
@@ -15,16 +15,16 @@ class Transcript:
 
     def __init__(self) -> None:
         self.messages: list[RawMessage] = []
-        self._hash: hashlib._Hash | None = None
+        self._hash: Hash | None = None
         self._hashed = 0
 
     def hash(self, suite: Suite) -> bytes:
-        self._hash = self._hash or hashlib.new(suite.hash.name)
+        self._hash = self._hash or Hash(suite.hash)
         encode = _encode13 if suite.version == "1.3" else _encode12
         for message in self.messages[self._hashed :]:
             self._hash.update(encode(message))
         self._hashed = len(self.messages)
-        return self._hash.digest()
+        return self._hash.copy().finalize()
 
     def encode12(self) -> bytes:
         """What a DTLS 1.2 client signs."""
