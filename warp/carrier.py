@@ -95,13 +95,15 @@ class Carrier:
         if self._flight and not self._last_word and not self._dtls.flight_pending:
             self._set_flight(())
 
-    def send_data(self, datagram: bytes) -> None:
-        """Queue a DTLS record. The first ones, up to one MTU in all, are kept to be repeated."""
+    def send_data(self, datagram: bytes) -> bool:
+        """Queue a DTLS record. Returns whether it will be repeated, as the first MTU of them is."""
         self.outbox.append(datagram)
-        if self._first_room > 0:
-            self._first_room -= len(datagram)
-            if self._first_room >= 0:
-                self._first_data.append(datagram)
+        if len(datagram) > self._first_room:
+            self._first_room = 0
+            return False
+        self._first_room -= len(datagram)
+        self._first_data.append(datagram)
+        return True
 
     def confirm_data(self) -> None:
         """The peer has acknowledged data, so there is no need to repeat any."""

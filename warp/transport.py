@@ -173,7 +173,7 @@ class Transport:
         whoever knows the ICE password, who has not yet proved to hold the certificate.
         """
         connection, carrier = self._writable(early)
-        carrier.send_data(connection.protect(data, early=early))
+        self._busy |= carrier.send_data(connection.protect(data, early=early))
 
     def send_rtp(self, packet: bytes, *, early: bool = False) -> None:
         """Protect and send one RTP packet. `early` is as for `send_data`."""

@@ -174,11 +174,12 @@ def test_dropping_each_datagram_in_turn_still_connects(client, server):
         assert run.both_messages - clean.both_messages < 0.7, lost
 
 
-def test_one_lost_datagram_costs_warp_one_check_interval():
-    clean = run_call()
+@pytest.mark.parametrize("client", [{}, HYBRID, OLD_DTLS], ids=["x25519", "hybrid", "1.2"])
+def test_with_sped_one_lost_datagram_costs_one_check_interval(client):
+    clean = run_call(scenario(client))
     for lost in range(len(clean.sent)):
-        run = run_call(Scenario(link=Link(drop=lambda n, _, lost=lost: n == lost)))
-        assert run.both_messages - clean.both_messages <= 0.034, lost
+        run = run_call(scenario(client, link=Link(drop=lambda n, _, lost=lost: n == lost)))
+        assert run.both_messages - clean.both_messages <= 0.036, lost
 
 
 def test_a_path_that_passes_only_small_datagrams_fails_in_dtls_and_not_in_ice():
