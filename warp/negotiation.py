@@ -115,7 +115,11 @@ class Negotiator:
         self._wishes[mid] = replace(wish, stopped=True)
 
     def add_data(self) -> None:
-        if not any(wish.kind == "application" for wish in self._wishes.values()):
+        """Does nothing if there is a data section, or if the call's association has ended."""
+        sections = self._current.sections if self._current else ()
+        rejected = {section.mid for section in sections if section.rejected}
+        kinds = (wish.kind for mid, wish in self._wishes.items() if mid not in rejected)
+        if "application" not in kinds and not self._data_ended:
             self._wishes[self._free_mid(self._wishes)] = _Wish("application")
 
     def offer(self, local: TransportParameters) -> Description:

@@ -77,6 +77,14 @@ def test_a_second_offer_adds_sctp_init_and_later_ones_keep_it():
         assert a.agreement.data.remote_init == b.init
 
 
+def test_a_data_section_that_was_rejected_can_be_offered_again():
+    a, b = Side(1), Side(2)
+    b.answer(CHROMIUM.replace("m=application 9", "m=application 0"))
+    b.add_data()
+    data = sdp.parse(a.answer(b.offer())).sections[1:]
+    assert [section.init for section in data] == [None, a.init]
+
+
 def test_sctp_init_is_not_added_to_a_running_association():
     a, b = Side(1), Side(2)
     offer = a.offer()

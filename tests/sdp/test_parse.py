@@ -104,6 +104,7 @@ def test_a_rejected_section_does_not_give_the_credentials():
         ("sctp-init", "AAAA"),
         ("rtpmap", "111 opus"),
         ("ssrc", "4294967296 cname:x"),
+        ("fmtp", "111 x\ra=ice-lite"),
         ("group", "BUNDLE 0 7"),
     ],
     ids=lambda text: text[:24],
@@ -138,6 +139,7 @@ PASTED = {
     "fenced": f"```sdp\n{OFFER}```\n",
     "indented": textwrap.indent(OFFER, "    "),
     "quoted mail": textwrap.indent(OFFER, "> "),
+    "coloured": textwrap.indent(OFFER, "\x1b[1;32m"),
     "upper case names": re.sub(r"(?m)^a=[a-z-]+", lambda m: m[0].upper(), OFFER),
     "webrtc-internals": "type: offer, sdp: " + OFFER,
     "json": AS_JSON,
@@ -186,8 +188,9 @@ def test_json_gives_the_type():
         (OFFER.replace(" typ host", "\r\ntyp host"), "wrapped"),
         (OFFER[: OFFER.index("m=")], "no m= section"),
         (OFFER.replace("a=mid:1", "a=mid:0"), "two sections"),
+        (textwrap.indent(OFFER, "12:00:01 "), "prefix"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_is_ambiguous_or_damaged_gets_its_cause(text, cause):
     assert cause in str(error_of(text))

@@ -72,6 +72,8 @@ def outline(text: str) -> Document:
             attributes = _read_field(document, line, at).attributes
         if stray:
             raise _not_a_line(*stray)
+    if stray and not document.media:
+        raise _not_a_line(*stray)
     return document
 
 
@@ -104,4 +106,4 @@ def _media_block(line: str, at: int) -> Block:
 
 
 def _not_a_line(at: int, line: str) -> SdpError:
-    return SdpError(f"{quote(line)} is not an SDP line; was a long line wrapped?", at)
+    return SdpError(f"{quote(line)} is not an SDP line; was it wrapped, or has it a prefix?", at)

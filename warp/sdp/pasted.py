@@ -16,6 +16,7 @@ _TYPE = re.compile(r"""\btype\\*["']?\s{0,9}[:=]\s{0,9}\\*["']?(offer|answer|pra
 _START = re.compile(r"(?<![\w=])v=0(?=[ \t]*(?:[\r\n]|\Z)|\\+[rn])", re.I)
 _ESCAPED_BREAK = re.compile(r"(?<!\\)(\\+)(?:r\1n|[rn])")
 _JOINT = re.compile(r"""(?<=\\n)(["'])\s*(?:\+\s*)?\1""")
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,32}m")
 _LITERAL_MARKS = ("'", '"', "`")
 _QUOTE_MARKS = "> \t"
 
@@ -30,6 +31,7 @@ def unwrap(text: str) -> tuple[list[str], int, Type | None]:
     """Returns the lines from `v=0` on, the number of the first, and the type if the text has it."""
     if len(text) > MAX_SIZE:
         raise SdpError(f"the description is longer than {MAX_SIZE} characters", code="too-large")
+    text = _COLOUR.sub("", text)
     if text.startswith("v=0\r\n"):
         return _split(text), 1, None
     start = _START.search(text)

@@ -1,6 +1,7 @@
 """Reads what is particular to one `m=` section: its codecs and streams, or its SCTP association."""
 
 import base64
+from collections.abc import Iterator
 
 from warp.parameters import Codec, DataSection, Direction, MediaSection, Sharing
 from warp.sctp import parse_init
@@ -61,20 +62,22 @@ def _direction(block: Block) -> Direction | None:
     return None
 
 
+def _by_format(block: Block, name: str) -> Iterator[tuple[int, str, str]]:
+    """Each such line's number, payload type and text, which an answer may repeat."""
+    for at, value in block.every(name):
+        if not value.isprintable():
+            raise SdpError(f"a={name} has a control character: {quote(value)}", at)
+        key, _, text = value.partition(" ")
+        yield at, key, text.lstrip()
+
+
 def _read_codecs(block: Block) -> tuple[Codec, ...]:
-    maps = {}
-    for at, value in block.every("rtpmap"):
-        key, _, encoding = value.partition(" ")
-        maps[key] = at, encoding.strip()
-    parameters = {}
-    for _, value in block.every("fmtp"):
-        key, _, text = value.partition(" ")
-        parameters[key] = text.strip()
+    maps = {key: (at, text) for at, key, text in _by_format(block, "rtpmap")}
+    parameters = {key: text for _, key, text in _by_format(block, "fmtp")}
     feedback: dict[str, list[str]] = {}
-    for _, value in block.every("rtcp-fb"):
-        key, _, text = value.partition(" ")
+    for _, key, text in _by_format(block, "rtcp-fb"):
         if len(kinds := feedback.setdefault(key, [])) < MAX_FEEDBACK:
-            kinds.append(text.strip())
+            kinds.append(text)
     for_all = feedback.get("*", [])
 
     codecs: dict[int, Codec] = {}
@@ -84,7 +87,7 @@ def _read_codecs(block: Block) -> tuple[Codec, ...]:
             continue
         at, encoding = maps.get(key) or (block.line, _STATIC_CODECS[payload_type])
         name, *numbers = encoding.split("/")
-        if not name or not 1 <= len(numbers) <= 2 or not name.isprintable():
+        if not name or not 1 <= len(numbers) <= 2:
             raise SdpError(f"expected 'NAME/RATE' in a=rtpmap, not {quote(encoding)}", at)
         codecs[payload_type] = Codec(
             payload_type,
