@@ -63,6 +63,9 @@ class Reassembly:
             self._heads.pop(run.first, None)
             data = b"".join(map(self._parts.pop, range(run.first, run.last + 1)))
             self.held -= OVERHEAD * (run.last - run.first)
+            if not self._parts:
+                # An emptied dict keeps its largest size.
+                self._parts, self._heads, self._tails = {}, {}, {}
         elif len(data) > self._limit:
             raise self._too_large()
         message = Message(stream, protocol, data)

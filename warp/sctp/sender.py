@@ -160,8 +160,7 @@ class Sender:
         if self._arrived and self._flight:
             self._detect_losses(now)
         if not self._chunks:
-            self._t3 = self._loss_time = self.waiting_since = math.inf
-            self._timeouts = 0
+            self._rest()
         elif advanced or arrived:
             self._timeouts, self.waiting_since = 0, now
             self._restart_timer(now)
@@ -296,6 +295,14 @@ class Sender:
             if chunk := self._land(self.cumulative + offset):
                 arrived.append(chunk)
         return arrived
+
+    def _rest(self) -> None:
+        self._t3 = self._loss_time = self.waiting_since = math.inf
+        self._timeouts = 0
+        # An emptied dict keeps its largest size until it is cleared.
+        self._chunks.clear()
+        self._flight.clear()
+        self._lost.clear()
 
     def _land(self, tsn: int) -> _Sent | None:
         if chunk := self._flight.pop(tsn, None):
