@@ -27,7 +27,7 @@ def seal(side, content_type, content):
 
 
 def message(message_type, body, sequence=4):
-    """What a client sends after its handshake."""
+    """The default sequence is a client's first after its handshake."""
     return records.HANDSHAKE, Fragment(message_type, len(body), sequence, 0, body).encode()
 
 
@@ -151,6 +151,15 @@ def test_an_authentic_violation_closes(version, record, alert):
     assert link.client.reason.message.endswith(alert)
 
 
+def test_session_tickets_are_acknowledged():
+    link = Link().run()
+    for sequence, answers in (7, 0), (6, 1), (7, 1), (6, 1):
+        ticket = message(MessageType.NEW_SESSION_TICKET, bytes(20), sequence)
+        feed(link.client, [seal(link.server, *ticket)])
+        assert len(drain(link.client)) == answers
+    link.assert_works()
+
+
 def test_no_data_under_handshake_keys():
     link = Link()
     feed(link.server, drain(link.client))
@@ -199,6 +208,26 @@ def test_keys_are_renewed_before_their_limit(monkeypatch):
         assert len(feed(link.server, [link.client.protect(b"") for _ in range(50)])) == 50
         link.run().assert_works()
         assert (epoch_bits(link.client), epoch_bits(link.server)) == (epoch & 3, 3)
+
+
+def test_handshake_keys_cannot_acknowledge_an_update():
+    link = Link()
+    feed(link.server, drain(link.client))
+    feed(link.client, [drain(link.server)[0][:150]])
+    handshake_keys = link.client._epochs.writer
+    link.run().server.update_keys(link.now)
+    drain(link.server)
+    ack = records.encode_ack((3, number) for number in range(9))
+    feed(link.server, [handshake_keys.seal(records.ACK, ack)])
+    assert link.server.flight_pending
+    feed(link.server, [seal(link.client, records.ACK, ack)])
+    assert not link.server.flight_pending
+
+
+def test_13_takes_any_alert_as_fatal():
+    link = Link().run()
+    feed(link.server, [seal(link.client, records.ALERT, b"\1\xff")])
+    assert link.server.reason.message.endswith("alert 255")
 
 
 def test_an_unanswered_update_times_out():

@@ -133,6 +133,10 @@ def share(group, public):
 
 
 CH, SH, EE, X = m.ClientHello, m.ServerHello, m.EncryptedExtensions, Extension
+ASKS_FOR_X25519 = {
+    "random": m.RETRY_RANDOM,
+    "extensions": {X.SUPPORTED_VERSIONS: b"\xfe\xfc", X.KEY_SHARE: b"\0\x1d"},
+}
 LIES = [
     ("1.3", CLIENT, CH, fields(cookie=b"x"), "legacy cookie"),
     ("1.3", CLIENT, CH, fields(compression=b"\1\0"), "compression"),
@@ -150,6 +154,7 @@ LIES = [
     ("1.3", CLIENT, m.CertificateVerify, fields(scheme=0x0503), "may not sign"),
     ("1.3", CLIENT, m.Finished, fields(verify_data=b""), "Finished is wrong"),
     ("1.3", SERVER, SH, fields(suite=0xC02B), "not offered"),
+    ("1.3", SERVER, SH, lambda hello: replace(hello, **ASKS_FOR_X25519), "share that was sent"),
     ("1.3", SERVER, SH, fields(compression=1), "not offered"),
     ("1.3", SERVER, SH, fields(session_id=b"x"), "session id"),
     ("1.3", SERVER, SH, extension(X.SUPPORTED_VERSIONS, b"\xfe\xfd"), "chose DTLS 1.2"),
@@ -171,6 +176,7 @@ LIES = [
     ("retry", SERVER, SH, retry(extension(X.COOKIE, bytes(8193))), "longer than 8192"),
     ("retry", SERVER, SH, retry(fields(suite=0x1302), False), "contradicts"),
     ("retry", SERVER, SH, fields(random=m.RETRY_RANDOM), "second HelloRetryRequest"),
+    ("1.2", CLIENT, CH, fields(compression=b"\1"), "insists on compression"),
     ("1.2", CLIENT, CH, fields(legacy_version=0xFEFF), "offers DTLS 1.0"),
     ("1.2", CLIENT, CH, extension(X.EXTENDED_MASTER_SECRET, None), "extended master secret"),
     ("1.2", CLIENT, CH, extension(X.RENEGOTIATION_INFO, b"\1x"), "renegotiation"),
@@ -252,6 +258,11 @@ def test_a_pinned_certificate_must_be_usable(monkeypatch):
 def test_a_downgrade_is_noticed(monkeypatch):
     lie(monkeypatch, CLIENT, CH, extension(X.SUPPORTED_VERSIONS, None))
     assert "made to choose 1.2" in victim(run("1.3"), SERVER).reason.message
+
+
+def test_a_hello_verify_request_needs_dtls_12(monkeypatch):
+    lie(monkeypatch, SERVER, SH, lambda _: m.HelloVerifyRequest(b"cookie"))
+    assert "only DTLS 1.2" in victim(Link(version="1.3").run(), SERVER).reason.message
 
 
 def test_a_needless_fallback_is_refused(monkeypatch):

@@ -341,7 +341,7 @@ class Connection:
             return Reason("peer-closed", "the peer closed the connection", error=False, remote=True)
         if description == Alert.USER_CANCELED or (level == WARNING and self.version != "1.3"):
             return None
-        message = f"the peer sent the DTLS alert {alert_name(description)}"
+        message = f"the peer gave up with {alert_name(description)}"
         return Reason("dtls-alert", message, remote=True)
 
     def _give_up_time(self) -> float:
