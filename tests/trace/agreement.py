@@ -15,6 +15,7 @@ from warp import trace
 from warp.config import Config
 from warp.parameters import Fingerprint
 from warp.sim import CallSimulation, Link, Scenario
+from warp.sim.call import SERVER
 
 LOSS_CODES = {"handshake-loss", "ice-check-loss", "sctp-retransmission"}
 FAULTS = {
@@ -104,7 +105,7 @@ def readings(seed):
             wrong = (
                 judge_fault(sessions[0], fault, run) if fault else judge(sessions[0], scenario, run)
             )
-            yield name, list(tallies(sessions[0], fault, run, delay)), list(wrong)
+            yield name, list(tallies(sessions[0], fault, scenario.link, run, delay)), list(wrong)
 
 
 def codes(session, *severities):
@@ -133,7 +134,13 @@ def judge(session, scenario, run):
             yield f"{field} is {getattr(session, field)}"
     if session.snap not in (features.snap, None):
         yield f"snap is {session.snap}"
-    if session.rtt is not None and not -1e-6 <= session.rtt - link.rtt <= 2 * link.jitter + 0.006:
+    # A lite agent sends no checks, so at its end a loss can stretch every sample there is.
+    unmeasurable = (
+        scenario.server.ice.lite and session.peers[0].addresses[0] == SERVER and link.loss
+    )
+    if session.rtt is not None and (
+        session.rtt < link.rtt - 1e-6 or (too_long(session, link) and not unmeasurable)
+    ):
         yield f"rtt is {session.rtt:.3f}, not {link.rtt}"
     expected = LOSS_CODES if any(sent.lost for sent in run.sent) else set()
     if retried(scenario, run):
@@ -151,17 +158,27 @@ def judge(session, scenario, run):
         yield "the budget does not add up"
 
 
+def too_long(session, link):
+    return session.rtt > link.rtt + 2 * link.jitter + 0.006
+
+
 def retried(scenario, run):
     return not scenario.client.dtls.key_shares and run.features.dtls_version == "1.3"
 
 
-def tallies(session, fault, run, delay):
+def tallies(session, fault, link, run, delay):
     """What a reading may miss without being wrong, since one end of a path does not show all."""
     if fault:
         yield "faults"
         return
     if run.dtls_done is not None:
-        yield "rtt known" if session.rtt is not None else "rtt unknown"
+        yield (
+            "rtt unknown"
+            if session.rtt is None
+            else "rtt too long"
+            if too_long(session, link)
+            else "rtt exact"
+        )
         yield "snap known" if session.snap is not None else "snap unknown"
     if delay > 0.1:
         yield "costly loss found" if codes(session) & LOSS_CODES else "costly loss not found"
@@ -174,6 +191,8 @@ def main(runs):
     for seed in range(runs):
         for name, counted, wrong in readings(seed):
             totals.update([*counted, "readings", "wrong" if wrong else "right"])
+            if "costly loss not found" in counted and "-v" in sys.argv:
+                print(name, "MISS")
             if wrong:
                 print(f"{name}: {'; '.join(wrong)}")
     for name, count in sorted(totals.items()):

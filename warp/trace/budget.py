@@ -18,6 +18,7 @@ from warp.trace.waits import Wait, Why, unanswered
 _CAUSES: dict[Why, Cause] = {
     "loss": "timer",
     "ignored": "timer",
+    "unready": "timer",
     "pacing": "pacing",
     "reordering": "round-trip",
     "slow": "processing",
@@ -192,6 +193,7 @@ def _label(facts: Facts, wait: Wait) -> str:
         {
             "loss": f"{name} lost in part" if wait.within else f"{name} or its answer lost",
             "ignored": f"{name} ignored, and sent again",
+            "unready": f"{facts.who(1 - wait.flight.side)} waits for a check to succeed",
             "pacing": f"{name} paced over several datagrams",
             "reordering": f"part of the {name} comes late",
         }[wait.why]

@@ -35,7 +35,7 @@ class Facts:
         embedding = any(packet.embedded for packet in self.packets)
         self.flights = find_flights(self.handshake, embedding)
         self.pair = self._busiest_pair()
-        self.timing = measure(self.ice, self.flights, self.pair)
+        self.timing = measure(self.ice, self.flights, self.handshake, self.pair)
         self.offerer, self.sdp = self._match(offer, answer)
 
     def name(self, side: int) -> str:

@@ -114,7 +114,9 @@ class Flight:
                 self.overtaken = packet
         else:
             age = packet.time - max((time for time in times if time is not None), default=0)
-            timer = bool(fresh) or (not sped and age >= _SHORTEST_TIMER and self._timer_ran(packet))
+            timer = any(record.content != "ack" for record in fresh) or (
+                not sped and age >= _SHORTEST_TIMER and self._timer_ran(packet)
+            )
             packet.repeat = "retransmission" if timer else "repeat"
             self.resent.append(packet)
         self.sent_at.update((_identity(record), packet.time) for record in records)
@@ -232,8 +234,8 @@ def _name(stage: Stage, handshake: Handshake) -> str:
         Stage.RETRY: "HelloRetryRequest" if handshake.retry else "HelloVerifyRequest",
         Stage.SECOND_HELLO: "second ClientHello",
         Stage.SERVER: "ServerHello flight",
-        Stage.CLIENT: "client Finished flight",
-        Stage.LAST: "ACK" if modern else "server Finished",
+        Stage.CLIENT: "Finished flight",
+        Stage.LAST: "ACK" if modern else "last Finished",
     }[stage]
 
 

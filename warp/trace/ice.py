@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from warp.parameters import Description
 from warp.stun import Attribute, Class
 from warp.trace.checks import Stun
+from warp.trace.grouping import Route
 from warp.trace.packets import Packet
 
 SIDES = (0, 1)
@@ -95,7 +96,7 @@ class Ice:
             return [named[0][0], named[1][0]]
         return []
 
-    def delays(self, side: int, pair: object = None) -> list[float]:
+    def delays(self, side: int, pair: Route | None = None) -> list[float]:
         """How long `side` took to answer, as seen from the capture point."""
         checks = (c for c in self.checks[1 - side] if pair in (None, c.request.pair))
         return [delay for check in checks if (delay := check.delay) is not None]

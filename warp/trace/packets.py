@@ -85,11 +85,13 @@ def _drop_copies(packets: list[Packet]) -> tuple[list[Packet], list[int]]:
         window = _DOUBLED_WINDOW if doubled and seen[key] % 2 else _COPY_WINDOW
         seen[key] += 1
         if key in latest and packet.time - latest[key] < window:
-            copies.append(packet.number)
+            copies.append(packet)
         else:
             latest[key] = packet.time
             originals.append(packet)
-    return originals, copies
+    if any(packet.embedded for packet in originals) and all(p.kind is Kind.DTLS for p in copies):
+        return packets, []  # SPED's repeats can fall together. A duplicating path spares no STUN.
+    return originals, [packet.number for packet in copies]
 
 
 def _is_doubled(packets: list[Packet]) -> bool:

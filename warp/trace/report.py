@@ -8,7 +8,7 @@ from warp.text import printable
 from warp.trace import budget, hellos, model
 from warp.trace.facts import Facts, duration, frames
 from warp.trace.findings import diagnose
-from warp.trace.flights import Flight, Stage
+from warp.trace.flights import Flight
 from warp.trace.grouping import Route
 from warp.trace.ice import Check, has
 from warp.trace.ladder import ladder
@@ -67,7 +67,7 @@ def report(
         dtls_done=_time(facts.finished) if progress.complete else None,
         setup=setup,
         round_trips=round_trips,
-        retransmissions=sum(_retransmissions(facts, f) for f in facts.flights.values()),
+        retransmissions=sum(len(f.retransmissions) for f in facts.flights.values()),
         duplicates=len(facts.duplicates),
         flights=tuple(_flight(facts, flight) for flight in facts.flights.values()),
         steps=tuple(steps),
@@ -179,12 +179,6 @@ def _pair(facts: Facts, pair: Route, checks: list[Check]) -> model.Pair:
     )
 
 
-def _retransmissions(facts: Facts, flight: Flight) -> int:
-    """No timer sends DTLS 1.3's ACK: each answers a Finished."""
-    ack = flight.stage is Stage.LAST and facts.handshake.version == "1.3"
-    return 0 if ack else len(flight.retransmissions)
-
-
 def _flight(facts: Facts, flight: Flight) -> model.Flight:
     return model.Flight(
         sender=facts.order.index(flight.side),
@@ -193,6 +187,6 @@ def _flight(facts: Facts, flight: Flight) -> model.Flight:
         frames=frames(flight.firsts),
         size=sum(packet.dtls_size for packet in flight.firsts),
         embedded=any(packet.embedded for packet in flight.firsts),
-        retransmissions=_retransmissions(facts, flight),
+        retransmissions=len(flight.retransmissions),
         repeats=sum(packet.repeat == "repeat" for packet in flight.resent),
     )

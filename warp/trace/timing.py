@@ -6,11 +6,16 @@ also holds some waiting, so the smallest is the best.
 """
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from warp.dtls.messages import MessageType
+from warp.stun import Attribute
 from warp.trace.flights import Flight, Stage
-from warp.trace.ice import SIDES, Ice
+from warp.trace.grouping import Route
+from warp.trace.handshake import Handshake
+from warp.trace.ice import SIDES, Ice, has
 
 _SLACK = 0.02
 """What a busy host may add to an answer."""
@@ -45,13 +50,22 @@ class Timing:
         return own is not None and rtt is not None and rtt >= 2 * _REMOTE and own <= rtt / 8
 
 
-def measure(ice: Ice, flights: dict[Stage, Flight], pair: object) -> Timing:
+def measure(
+    ice: Ice, flights: dict[Stage, Flight], handshake: Handshake, pair: Route | None
+) -> Timing:
     """`pair` carried the call: other pairs may take other paths."""
     delays: list[float | None] = []
     jitter = 0.0
     for side in SIDES:
         checks = ice.delays(side, pair) or ice.delays(side)
-        delays.append(min([*checks, *_flight_delays(flights, side)], default=None))
+        samples = [*checks, *_heard_response(ice, handshake, side)]
+        doubtful: list[float] = []
+        for delay, clear in _flight_delays(flights, handshake, side):
+            (samples if clear else doubtful).append(delay)
+        # One sample across a retransmission may hold a whole timer, but two that agree do not.
+        doubtful.sort()
+        agree = len(doubtful) >= 2 and doubtful[1] - doubtful[0] <= _SLACK
+        delays.append(min(samples + doubtful) if samples or agree else None)
         if early := sorted(checks[:_JITTER_SAMPLES]):
             jitter += early[len(early) * 3 // 4] - early[0]
     return Timing((delays[0], delays[1]), jitter)
@@ -65,9 +79,33 @@ def exchanges(flights: dict[Stage, Flight]) -> Iterator[tuple[Flight, Flight]]:
             yield flight, answer
 
 
-def _flight_delays(flights: dict[Stage, Flight], side: int) -> Iterator[float]:
+def _flight_delays(
+    flights: dict[Stage, Flight], handshake: Handshake, side: int
+) -> Iterator[tuple[float, bool]]:
+    """Each sample, and whether no timer sent the flight again within it."""
+    data = (p.time for p, record in handshake.records(side) if record.content == "data")
+    first_data = next(data, math.inf)
     for flight, answer in exchanges(flights):
-        resent = any(packet.time < answer.start for packet in flight.retransmissions)
-        clear = not resent and not flight.broken and not flight.cut
-        if answer.side == side and clear and answer.start >= flight.end:
-            yield answer.start - flight.end
+        if answer.side == side and not flight.broken and not flight.cut:
+            # The client's data may overtake a lost Finished, and shows as much.
+            keyed = flight.stage is Stage.SERVER and first_data >= flight.end
+            heard = min(answer.start, first_data) if keyed else answer.start
+            if heard >= flight.end:
+                yield heard - flight.end, all(p.time >= heard for p in flight.retransmissions)
+
+
+def _heard_response(ice: Ice, handshake: Handshake, side: int) -> Iterator[float]:
+    """An ICE-lite agent sends no checks to measure by. But its peer nominates, or sends bare
+    DTLS, only once it has a response."""
+    checks = ice.checks[side]
+    answered = [success.time for check in checks if (success := check.success)]
+    if not answered or ice.checks[1 - side]:
+        return
+    first = min(answered)
+    signs = [packet.time for packet in handshake.packets if packet.side == side and not packet.stun]
+    signs = signs[:1]
+    if not has(checks[0].request, Attribute.USE_CANDIDATE):
+        signs += [c.request.time for c in checks if has(c.request, Attribute.USE_CANDIDATE)][:1]
+    # In a capture that began late, the first response that it has was not the first.
+    if signs and min(signs) > first and handshake.find(MessageType.CLIENT_HELLO):
+        yield min(signs) - first

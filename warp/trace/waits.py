@@ -12,7 +12,7 @@ from warp.trace.ice import Check
 from warp.trace.packets import Packet
 from warp.trace.timing import exchanges
 
-Why = Literal["loss", "ignored", "pacing", "reordering", "slow"]
+Why = Literal["loss", "ignored", "unready", "pacing", "reordering", "slow"]
 
 _SLOW = 0.1
 """No healthy host takes this long over a flight."""
@@ -90,10 +90,8 @@ def _between(facts: Facts, flight: Flight, answer: Flight) -> Wait | None:
     delay = timing.delay(answer.side)
     resent = [packet for packet in flight.resent if flight.end < packet.time < answer.start]
     timer = [packet for packet in resent if packet.repeat == "retransmission"]
-    if delay is None or (timing.delays[answer.side] is None and timer):
-        if not timer:
-            return None
-        delay = answer.start - timer[-1].time
+    if delay is None:
+        return None
     due = flight.end + delay
     if answer.start - due <= timing.slack:
         return None
@@ -111,6 +109,8 @@ def _why_late(
 ) -> Why:
     timing = facts.timing
     timer = [packet for packet in resent if packet.repeat == "retransmission"]
+    if _awaited_check(facts, answer, delay):
+        return "unready"
     if timing.near(answer.side):  # The flight did arrive, and no answer left.
         prompted = timer and answer.start - timer[-1].time <= delay + timing.slack
         if not prompted or facts.sped:
@@ -178,6 +178,15 @@ def _before_own_check(facts: Facts, flight: Flight) -> bool:
     checks = facts.ice.checks[1 - flight.side]
     valid = [success.time for check in checks if (success := check.success)]
     return bool(checks) and flight.start <= min(valid, default=flight.start)
+
+
+def _awaited_check(facts: Facts, answer: Flight, delay: float) -> bool:
+    """Whether its sender had no valid pair, for want of responses, until just before it left."""
+    checks = facts.ice.checks[answer.side]
+    valid = min((success.time for check in checks if (success := check.success)), default=None)
+    if valid is None or abs(answer.start - delay - valid) > _COINCIDENCE:
+        return False
+    return any(check.request.time < valid for check in unanswered(facts, answer.side))
 
 
 def _acknowledged_early(facts: Facts, flight: Flight, answer: Flight) -> bool:

@@ -15,16 +15,24 @@ _ORDER = ("error", "warning", "info")
 
 def diagnose(facts: Facts, progress: Progress, waits: list[Wait]) -> list[Finding]:
     """The gravest first."""
-    found = [*ice.faults(facts, progress), *dtls.refusals(facts, progress)]
-    if not any(finding.severity == "error" for finding in found):
+    found = list(ice.faults(facts, progress))
+    ice_failed = _has_error(found)
+    found += dtls.refusals(facts, progress)
+    if not _has_error(found):
         found += dtls.stalls(facts, progress)
-    found += dtls.delays(facts, waits)
+    if not _has_error(found):
+        found += sctp.faults(facts)
+    if not ice_failed:
+        found += dtls.delays(facts, waits)
     found += ice.delays(facts)
     found += ice.malformed(facts)
-    found += sctp.faults(facts)
     found += notes.about_capture(facts, progress)
     found += notes.about_features(facts)
     return ranked(found)
+
+
+def _has_error(findings: list[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)
 
 
 def ranked(findings: list[Finding]) -> list[Finding]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from warp.dtls.messages import MessageType
 from warp.trace.facts import Facts, counted, duration, frames, sentence
+from warp.trace.findings.ice import check_loss
 from warp.trace.findings.size import black_hole, shrunk
 from warp.trace.flights import Flight, Stage
 from warp.trace.ice import SIDES
@@ -11,7 +12,7 @@ from warp.trace.model import Finding, Severity
 from warp.trace.packets import Packet
 from warp.trace.progress import Progress, alerts, at_once
 from warp.trace.records import Record
-from warp.trace.waits import Wait, early_retransmissions
+from warp.trace.waits import Wait, early_retransmissions, unanswered
 
 _NOTABLE = 0.1
 """Seconds that a slow peer must cost to be worth a finding."""
@@ -81,6 +82,10 @@ def delays(facts: Facts, waits: list[Wait]) -> Iterator[Finding]:
     for wait in waits:
         if wait.why == "loss":
             yield shrunk(facts, wait) or _loss(facts, wait)
+        elif wait.why == "unready":
+            side = 1 - wait.flight.side
+            missed = [check.request for check in unanswered(facts, side)]
+            yield check_loss(facts, side, [p for p in missed if p.time < wait.end], wait.cost)
         elif wait.why == "ignored":
             yield _ignored(facts, wait)
         elif wait.why == "slow" and wait.cost >= _NOTABLE and wait.flight.stage < Stage.LAST:

@@ -24,7 +24,13 @@ _CHECK_CREDENTIALS = (
 
 
 def faults(facts: Facts, progress: Progress) -> Iterator[Finding]:
-    if progress.complete or progress.refusal:
+    if progress.refusal:
+        return
+    if progress.complete:
+        # With SPED, a side whose own checks all fail can still shake hands in its responses.
+        mute = [side for side in SIDES if not facts.first_use(side) and facts.gave_up(0)]
+        if len(facts.senders) == 2:
+            yield from (f for s in mute if (f := _refused(facts, s) or _silence(facts, s)))
         return
     refusals = [f for side in SIDES if (f := _refused(facts, side) or _forged(facts, side))]
     if disputed := facts.ice.disputed_ufrags:
@@ -180,14 +186,18 @@ def _late_start(facts: Facts) -> Iterator[Finding]:
     if missed and not any(
         check.responses for check in checks if check.request.time < first.request.time
     ):
-        yield Finding(
-            "ice-check-loss",
-            "warning",
-            f"{sentence(facts.who(hello.side))} began with {counted(len(missed), 'check')} that got no "
-            f"response, which held up the handshake for {duration(sent - missed[0].time)}.",
-            "Loss, a NAT that was not open yet, or a peer that had no description yet. "
-            "A shorter interval between checks makes each cost less.",
-            frames([*missed, first.success]),
-            "inferred",
-            sent - missed[0].time,
-        )
+        yield check_loss(facts, hello.side, missed, sent - missed[0].time)
+
+
+def check_loss(facts: Facts, side: int, missed: list[Packet], cost: float) -> Finding:
+    return Finding(
+        "ice-check-loss",
+        "warning",
+        f"{counted(len(missed), 'early check')} from {facts.who(side)} got no response, which "
+        f"held up the handshake for {duration(cost)}.",
+        "Loss, a NAT that was not open yet, or a peer that had no description yet. "
+        "A shorter interval between checks makes each cost less.",
+        frames(missed),
+        "inferred",
+        cost,
+    )
