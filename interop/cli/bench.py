@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Iterator
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -26,13 +27,21 @@ app = command_app()
 def bench(
     name: Annotated[str, typer.Argument(help=f"One of: {', '.join(NAMES)}.")],
     quick: Annotated[bool, typer.Option("--quick", help="End within 45 s.")] = False,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save a sweep's chart as SVG.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Measure us beside a baseline, in one run and on the same work."""
     if name.lower() not in NAMES:
         fail(f"there is no benchmark {name!r}; choose from {', '.join(NAMES)}")
     try:
-        result: Result = import_module(f"interop.bench.{name.lower()}").run(quick)
+        module = import_module(f"interop.bench.{name.lower()}")
+        if plot and not hasattr(module, "plot"):
+            fail(f"{name} is not a sweep, so --plot has nothing to draw")
+        if plot and not plot.parent.is_dir():
+            fail(f"cannot write {plot}: there is no such folder")
+        result: Result = module.run(quick)
     except ModuleNotFoundError as error:
         fail(f"this benchmark needs {error.name}: pip install 'warp-webrtc[all]'")
     except interop.bench.Unavailable as error:
@@ -40,7 +49,16 @@ def bench(
     if as_json:
         headline = ("unit", "ours", "baseline", "baseline_name", "advantage", "details")
         print_json({"name": name.lower(), **{key: getattr(result, key) for key in headline}})
-        return
+    else:
+        _print(result)
+    if plot:
+        try:
+            plot.write_text(module.plot(result), encoding="utf-8")
+        except OSError as error:
+            fail(f"cannot write {plot}: {error.strerror}")
+
+
+def _print(result: Result) -> None:
     rows = [
         ("warp-webrtc", f"{_show(result.ours)} {result.unit}"),
         (result.baseline_name, f"{_show(result.baseline)} {result.unit}"),

@@ -1,0 +1,39 @@
+"""Resident memory for each end of an idle call. Each stack is measured in a fresh process."""
+
+import asyncio
+import gc
+import resource
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import AsyncExitStack
+from multiprocessing import get_context
+from pathlib import Path
+
+from interop.bench import Result, Unavailable
+from interop.bench._stacks import STACKS, aiortc_name, run_confined
+
+_STATM = Path("/proc/self/statm")
+_WARM_UP = 40
+
+
+def run(quick: bool) -> Result:
+    if not _STATM.exists():
+        raise Unavailable("it reads resident memory from Linux's /proc")
+    baseline_name, calls = aiortc_name(), 200 if quick else 400
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        sizes = {name: pool.submit(_measure, name, calls).result() for name in STACKS}
+    return Result("KiB", sizes["ours"], sizes["aiortc"], baseline_name, False, {"calls": calls})
+
+
+def _measure(name: str, calls: int) -> float:
+    async def hold() -> float:
+        async with AsyncExitStack() as held:
+            marks = []
+            for count in _WARM_UP, calls:
+                for _ in range(count):
+                    await held.enter_async_context(STACKS[name](str))
+                await asyncio.sleep(1)
+                gc.collect()
+                marks.append(int(_STATM.read_text().split()[1]) * resource.getpagesize())
+            return (marks[1] - marks[0]) / (2 * calls) / 1024
+
+    return run_confined(hold())

@@ -1,0 +1,57 @@
+"""CPU time to set up a call, pass a message each way and close it, both ends together."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec, mlkem, x25519
+
+from interop.bench import Result
+from interop.bench._stacks import STACKS, Stack, aiortc_name, run_confined
+
+_CALLS_PER_ROUND = 20
+
+
+def run(quick: bool) -> Result:
+    times = run_confined(_measure(rounds=8 if quick else 40))
+    details = {"floor_ms": _cpu_ms(_asymmetric_work, 200)}
+    return Result("ms CPU", times["ours"], times["aiortc"], aiortc_name(), False, details)
+
+
+async def _measure(rounds: int) -> dict[str, float]:
+    """The stacks take turns, so that a busy machine slows both alike."""
+    samples: dict[str, list[float]] = {name: [] for name in STACKS}
+    for _ in range(1 + rounds):
+        for name, stack in STACKS.items():
+            samples[name].append(await _round(stack))
+    return {name: statistics.median(values[1:]) for name, values in samples.items()}
+
+
+async def _round(stack: Stack) -> float:
+    start = time.process_time()
+    for _ in range(_CALLS_PER_ROUND):
+        async with stack(str):
+            pass
+    return (time.process_time() - start) * 1000 / _CALLS_PER_ROUND
+
+
+def _asymmetric_work() -> None:
+    """What no stack can avoid: two certificates, their proofs, and the hybrid key exchange."""
+    algorithm = ec.ECDSA(hashes.SHA256())
+    for _ in range(2):
+        key = ec.generate_private_key(ec.SECP256R1())
+        key.sign(b"certificate", algorithm)
+        key.public_key().verify(key.sign(b"transcript", algorithm), b"transcript", algorithm)
+    a, b = x25519.X25519PrivateKey.generate(), x25519.X25519PrivateKey.generate()
+    a.exchange(b.public_key())
+    b.exchange(a.public_key())
+    kem = mlkem.MLKEM768PrivateKey.generate()
+    kem.decapsulate(kem.public_key().encapsulate()[1])
+
+
+def _cpu_ms(work: Callable[[], None], count: int) -> float:
+    start = time.process_time()
+    for _ in range(count):
+        work()
+    return (time.process_time() - start) * 1000 / count
