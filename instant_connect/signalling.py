@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import hmac
+import io
 import math
 import time
 from collections.abc import Awaitable, Callable, Collection
@@ -244,7 +245,7 @@ async def _offer(request: web.Request) -> str:
         raise web.HTTPUnsupportedMediaType(text=f"send the offer with Content-Type: {SDP}\n")
     try:
         async with asyncio.timeout(BODY_TIMEOUT):
-            return (await request.read()).decode("utf-8-sig", errors="replace")
+            return sdp.read_text(io.BytesIO(await request.read()))
     except TimeoutError:
         raise web.HTTPRequestTimeout(text="the offer took too long to arrive\n") from None
     except (web.RequestPayloadError, ConnectionError):

@@ -23,8 +23,10 @@ from instant_connect.route import HINT_LENGTH, Route, add_hint, read_hint
 from instant_connect.terms import MAX_SECTIONS, DoesNotFit, Terms, narrow
 from warp.config import Config
 from warp.dtls import Certificate
+from warp.negotiation import Negotiator
 from warp.parameters import Candidate, Description, IceCredentials, Identity
-from warp.session import Session
+from warp.sctp import Association
+from warp.transport import Transport
 from warp.wire import DecodeError, Entropy, vector
 
 __all__ = ["MAX_LENGTH", "DoesNotFit", "Issuer", "Refused", "Ticket"]
@@ -34,6 +36,7 @@ MAX_LENGTH = 200
 """With a longer ufrag, Chromium's post-quantum first packet passes 1,200 bytes."""
 DEFAULT_LIFETIME = 600
 
+_SERVER = Config.server()
 _HEADER = struct.Struct("!BH12s")
 _TAG_SIZE = 16
 _ROOM = (MAX_LENGTH - HINT_LENGTH) * 3 // 4 - _HEADER.size - _TAG_SIZE
@@ -121,13 +124,7 @@ class Issuer:
         """
         key, ticket_id = self.keys.current, self._entropy(12)
         identity, call_id = _derive(key, ticket_id, ufrag="none")
-        session = Session(
-            config or Config.server(),
-            certificate=key.certificate,
-            identity=identity,
-            entropy=self._entropy,
-        )
-        answer = narrow(session.accept_offer(offer, 0))
+        answer = narrow(self._answer(offer, config or _SERVER, identity, key.certificate))
         terms = Terms.agreed(
             offer, answer, expires=int(now) + self.lifetime, channel_id=channel_id, context=context
         )
@@ -177,6 +174,29 @@ class Issuer:
             raise Refused("expired")
         identity, call_id = _derive(key, ticket_id, ufrag)
         return Ticket(ticket_id, client_ufrag, terms, identity, key.certificate, call_id)
+
+    def _answer(
+        self, offer: Description, config: Config, identity: Identity, certificate: Certificate
+    ) -> Description:
+        """What a `Session` would answer, without starting ICE, DTLS and SCTP for nothing."""
+        transport = Transport(config, certificate=certificate, credentials=identity.ice)
+        association = Association(
+            config.sctp,
+            tag=identity.sctp_tag,
+            tsn=identity.sctp_tsn,
+            mtu=config.mtu,
+            rtt=transport.rtt,
+            entropy=self._entropy,
+        )
+        negotiator = Negotiator(
+            identity,
+            sctp_init=association.init if config.snap else None,
+            max_message_size=config.sctp.max_message_size,
+            setup=config.setup,
+            codecs=config.codecs,
+            entropy=self._entropy,
+        )
+        return negotiator.answer(offer, transport.local)
 
 
 def _expand(key: TicketKey, label: bytes, ticket_id: bytes, size: int) -> bytes:

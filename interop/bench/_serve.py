@@ -31,7 +31,7 @@ _PORT = 8080
 _PREPARE = """
 const [{ instant, supplied, silent }] = args;
 const { InstantConnect } = await import("/instant-connect.js");
-globalThis.microphone ??= (await navigator.mediaDevices.getUserMedia({ audio: true })).getTracks()[0];
+globalThis.stream ??= await navigator.mediaDevices.getUserMedia({ audio: true });
 const state = (globalThis.state = {});
 const { promise: offer, resolve: offered } = Promise.withResolvers();
 const intercept = async (url, init) => {
@@ -49,7 +49,7 @@ return supplied ? await offer : await state.client.ready;
 """
 _CLICK = """
 const click = performance.now();
-const call = (state.call = await state.client.connect({ track: microphone }));
+const call = (state.call = await state.client.connect({ track: stream.getTracks()[0] }));
 state.client.close();
 const next = () => new Promise((resolve) => {
   call.channel.onmessage = ({ data }) => resolve([data, performance.now() - click]);

@@ -37,7 +37,7 @@ _IDLE = 0.3
 
 def run(quick: bool) -> Result:
     everything = (*_GOOD, "restarted", *BAD_TICKETS)
-    plan = {name: _GOOD if quick else everything for name in _BROWSERS}
+    plan = dict.fromkeys(_BROWSERS, _GOOD if quick else everything)
     if quick:
         plan = {name: plan[name] for name in (_OURS, _BASELINE)}
     rounds = 2 if quick else 9
