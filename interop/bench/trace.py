@@ -8,6 +8,7 @@ is all that SRTP shows without keys.
 import heapq
 import json
 import math
+import os
 import random
 import shutil
 import struct
@@ -62,10 +63,10 @@ def run(quick: bool) -> Result:
         frames = write_capture(large, 10 * tenth_calls)
         write_capture(tenth, tenth_calls)
         write_capture(small, 1, seconds=1)
+        _trace(small, 1)  # This compiles the bytecode.
         ours, ours_tenth = _trace(large, 10 * tenth_calls), _trace(tenth, tenth_calls)
         theirs = _measure([tshark, "-n", "-r", str(large)], folder / "tshark.txt")
-        report = [sys.executable, "-m", "warp.cli", "trace", str(small)]
-        smalls = [_measure(report, folder / "report.txt") for _ in range(_SMALL_RUNS)]
+        smalls = [_measure(_warp(small), folder / "report.txt") for _ in range(_SMALL_RUNS)]
         details = {
             "capture_mb": large.stat().st_size / _MEGABYTE,
             "frames": frames,
@@ -128,10 +129,16 @@ def _media(
         yield Datagram(start + index * gap, *ends, header + noise.randbytes(size))
 
 
+def _warp(path: Path) -> list[str]:
+    """With cached bytecode, as an installed package has, whatever the environment says."""
+    cache = f"pycache_prefix={path.parent / 'bytecode'}"
+    return [sys.executable, "-X", cache, "-m", "warp.cli", "trace", str(path)]
+
+
 def _trace(path: Path, calls: int) -> _Cost:
     """A time counts only if the result is right."""
     output = path.with_suffix(".json")
-    cost = _measure([sys.executable, "-m", "warp.cli", "trace", "--json", str(path)], output)
+    cost = _measure([*_warp(path), "--json"], output)
     outcomes = [session["outcome"] for session in json.loads(output.read_bytes())["sessions"]]
     if outcomes != ["connected"] * calls:
         raise RuntimeError(f"{outcomes.count('connected')} of {calls} calls were found connected")
@@ -142,6 +149,7 @@ def _measure(command: list[str], output: Path) -> _Cost:
     with output.open("wb") as file:
         timed = subprocess.run(
             [sys.executable, "-S", "-c", _TIMER, *command],
+            env={**os.environ, "PYTHONDONTWRITEBYTECODE": ""},
             stdout=file,
             stderr=subprocess.PIPE,
             text=True,

@@ -13,10 +13,10 @@ from typing import Annotated, BinaryIO, NamedTuple, TypeVar
 import typer
 from rich.console import Console
 
-from warp import sdp
 from warp.cli import command_app
 from warp.cli.output import FAILED, fail, print_json
 from warp.parameters import Description
+from warp.text import printable
 from warp.trace import Analysis, Finding, analyse_file, render
 from warp.trace.capture import CaptureError
 from warp.trace.capture.container import MAX_KEYLOG_SIZE
@@ -177,11 +177,16 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
 
 
 def _read_sdp(path: Path, role: str) -> Description:
+    from warp import sdp  # Most runs have no SDP, and do without its import time.
+
     with _opened(path) as file:
         try:
-            return sdp.parse(sdp.read_text(file))
+            description = sdp.parse(sdp.read_text(file))
         except sdp.SdpError as error:
             fail(f"the {role} in {path}: {error}")
+    if description.type not in (None, role):
+        fail(f"{path} is an {description.type}, but was given as --{role}")
+    return description
 
 
 def _read_keylog(path: Path) -> str:
@@ -189,12 +194,17 @@ def _read_keylog(path: Path) -> str:
         data = file.read(MAX_KEYLOG_SIZE + 1)
     if len(data) > MAX_KEYLOG_SIZE:
         fail(f"the key log {path} is larger than {MAX_KEYLOG_SIZE >> 20} MiB")
+    if not data.strip():
+        note = f"the key log {path} is empty; Chromium logs no keys for WebRTC"
+        print(f"warp: {printable(note)}", file=sys.stderr)
     return data.decode(json.detect_encoding(data), "replace")
 
 
 def _analyse(
     path: str, offer: Description | None, answer: Description | None, keylog: str
 ) -> Analysis:
+    if offer and answer and answer.transport.setup == "actpass" != offer.transport.setup:
+        fail("--offer and --answer are the wrong way round: it is the offer that has actpass")
     name = "standard input" if path == _STDIN else path
     with ExitStack() as stack:
         file = sys.stdin.buffer if path == _STDIN else stack.enter_context(_opened(Path(path)))

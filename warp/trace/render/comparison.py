@@ -6,6 +6,9 @@ from typing import NamedTuple
 from warp.trace.model import Session
 from warp.trace.render import words
 
+_NOISE = 0.1
+"""In round trips."""
+
 
 class Side(NamedTuple):
     """A call, and what to call it: usually the name of its file."""
@@ -20,6 +23,8 @@ class Row(NamedTuple):
     second: str
     change: str = ""
     """From the first to the second, if both are known and differ."""
+    tone: str = ""
+    """`better` or `worse`, unless the change is as small as the noise between two captures."""
 
 
 def headline(first: Side, second: Side) -> str:
@@ -32,7 +37,7 @@ def headline(first: Side, second: Side) -> str:
         speed = "slower" if gap > 0 else "faster"
         text = f"{second.name} sets up {words.duration(abs(gap))} {speed} than {first.name}"
     if a.round_trips is not None and b.round_trips is not None:
-        text += f": {b.round_trips:.1f} round trips against {a.round_trips:.1f}"
+        text += f": {words.plural(b.round_trips, 'round trip')} against {round(a.round_trips, 1):g}"
     return text + "."
 
 
@@ -41,17 +46,17 @@ def rows(first: Session, second: Session) -> Iterator[Row]:
     for (label, a), (_, b) in zip(words.features(first), words.features(second), strict=True):
         yield Row(label, a, b)
     yield Row("group", first.group or words.UNKNOWN, second.group or words.UNKNOWN)
-    yield _measured("retransmissions", first.retransmissions, second.retransmissions, str)
+    yield _measured("retransmissions", first.retransmissions, second.retransmissions, str, 0)
+    noise = max(_NOISE * (first.rtt or 0), words.MIN_RTT)
     for (label, x), (_, y) in zip(_times(first), _times(second), strict=True):
         if x is not None or y is not None:
-            yield _measured(label, x, y, words.duration)
-    yield _measured("round trips", first.round_trips, second.round_trips, "{:.1f}".format)
+            yield _measured(label, x, y, words.duration, noise)
+    yield _measured("round trips", first.round_trips, second.round_trips, "{:.1f}".format, _NOISE)
 
 
 def _times(session: Session) -> Iterator[tuple[str, float | None]]:
     yield "ICE connected", session.ice_done
     yield "DTLS complete", session.dtls_done
-    yield "data both ways", _later(*(peer.first_data for peer in session.peers))
     yield "messages both ways", _later(*(peer.first_message for peer in session.peers))
     yield "media both ways", _later(*(peer.first_media for peer in session.peers))
     yield "set-up", session.setup if session.outcome == "connected" else None
@@ -61,8 +66,11 @@ def _later(a: float | None, b: float | None) -> float | None:
     return None if a is None or b is None else max(a, b)
 
 
-def _measured(label: str, a: float | None, b: float | None, show: Callable[[float], str]) -> Row:
+def _measured(
+    label: str, a: float | None, b: float | None, show: Callable[[float], str], noise: float
+) -> Row:
     first, second = ("–" if value is None else show(value) for value in (a, b))
     if a is None or b is None or first == second:
         return Row(label, first, second)
-    return Row(label, first, second, ("+" if b > a else "-") + show(abs(b - a)))
+    sign, tone = ("+", "worse") if b > a else ("-", "better")
+    return Row(label, first, second, sign + show(abs(b - a)), tone if abs(b - a) > noise else "")

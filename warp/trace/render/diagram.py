@@ -158,6 +158,8 @@ def legend(sessions: Sequence[Session]) -> Element:
     keys = [(k, name) for k, name in words.LAYERS.items() if any(s.layer == k for s in steps)]
     if any(step.embedded for step in steps):
         keys.append(("dtls.embedded", "DTLS inside STUN"))
+    if any(step.repeat == "repeat" for step in steps):
+        keys.append(("dtls.embedded.repeat", f"{words.REPEAT} repeated by design"))
     if any(step.repeat == "retransmission" for step in steps):
         keys.append(("retransmission", "resent by a timer"))
     if any(step.error or step.lost for step in steps):

@@ -26,8 +26,11 @@ class Ladder:
         """Cells between the two lines."""
 
     def print(self) -> None:
+        if not self._session.steps:
+            self._screen.paragraph("  ", (words.NO_LADDER, "dim"))
+            return
         self._header()
-        previous = self._rows[0].time if self._rows else 0.0
+        previous = self._rows[0].time
         for row in self._rows:
             self._silence(row.time - previous)
             previous = row.time
@@ -83,11 +86,12 @@ class Ladder:
     def _step(self, step: Step) -> None:
         """The label sits in the arrow at the sender's end; what does not fit goes below it."""
         style = step_style(step)
-        label = text(
-            (step.label, "bold red" if step.error else "dim" if step.repeat == "repeat" else ""),
-            (words.step_notes(step), style if step.lost or step.repeat else "dim"),
-        )
-        first, *rest = self._screen.wrap(label, self._span - 5)
+        label = text((step.label, "bold red" if step.error else ""))
+        notes = text((words.step_notes(step), style if step.lost or step.repeat else "dim"))
+        if step.repeat == "repeat":  # It has been spelled out above.
+            label.stylize("dim")
+            label.truncate(self._span - 5 - notes.cell_len, overflow="ellipsis")
+        first, *rest = self._screen.wrap(text(label, notes), self._span - 5)
         stroke = "═" if step.embedded else "─"
         tail = ("╞╡" if step.embedded else "├┤")[step.sender]
         shaft = stroke * (self._span - first.cell_len - 4)
@@ -105,7 +109,8 @@ class Ladder:
     def _legend(self) -> None:
         steps = self._session.steps
         keys = [
-            ("══ DTLS inside STUN (SPED)", any(step.embedded for step in steps)),
+            ("══ DTLS inside STUN", any(step.embedded for step in steps)),
+            (f"{words.REPEAT} repeated by design", any(step.repeat == "repeat" for step in steps)),
             ("✗ never arrived", any(step.lost for step in steps)),
         ]
         indent = " " * (self._time_width + self._rtt_width + 2)

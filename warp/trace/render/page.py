@@ -20,11 +20,12 @@ def html(analysis: Analysis, name: str = "capture", calls: Sequence[int] = ()) -
     """The page for a capture called `name`. `calls` picks calls by number, from 1."""
     total = len(analysis.sessions)
     shown = calls or words.worth_showing(analysis, MAX_DETAILED)
+    notes = words.capture_findings(analysis.findings, (analysis.sessions[n - 1] for n in shown))
     return _document(
         name,
         words.summary(analysis),
         None if total else tag("h1", words.NO_CALLS),
-        _findings("About the capture", analysis.findings),
+        _findings("About the capture", notes),
         _index(analysis, shown) if total > 1 else None,
         *(_call(analysis.sessions[number - 1], number, total) for number in shown),
     )
@@ -119,8 +120,8 @@ def _call(session: Session, number: int, total: int) -> Element:
         tag("dl.tiles", *_tiles(session)),
         tag("p.note", " · ".join(words.particulars(session))),
         tag("h2", "Ladder"),
-        diagram.legend([session]),
-        tag("div.scroll", ladder),
+        diagram.legend([session]) if session.steps else tag("p.note", words.NO_LADDER),
+        tag("div.scroll", ladder) if session.steps else None,
         tag("p.note", omitted) if session.steps_omitted else None,
         _budget(session, words.budget_end(session)),
         _findings("Findings", session.findings),
@@ -193,7 +194,7 @@ def _findings(title: str, findings: Sequence[Finding]) -> Element | None:
 def _peer_facts(peer: Peer) -> dict[str, str | None]:
     checked = {True: "verified", False: "does not match the SDP", None: None}
     times = {
-        "Delay from the capture point and back": peer.delay,
+        "RTT from the capture point": peer.delay,
         "First application record": peer.first_data,
         "First message": peer.first_message,
         "First media": peer.first_media,
@@ -238,10 +239,10 @@ def _differences(first: Side, second: Side) -> Element:
             label,
             a,
             b,
-            tag("span.error" if change.startswith("+") else "span.connected", change),
+            tag(f"span.{tone}", change),
             kind="same" if a == b else "",
         )
-        for label, a, b, change in comparison.rows(first.session, second.session)
+        for label, a, b, change, tone in comparison.rows(first.session, second.session)
     ]
     return _table(("", first.name, second.name, "Change"), rows, "differences")
 

@@ -21,6 +21,9 @@ STYLES = {
     "error": "red",
     "warning": "yellow",
     "info": "blue",
+    "better": "green",
+    "worse": "red",
+    "": "dim",
     "ice": "cyan",
     "dtls": "magenta",
     "sctp": "blue",
@@ -34,7 +37,7 @@ STYLES = {
 }
 """Only the terminal's own colours, which suit its background. None of them is the only sign."""
 
-_ASCII = str.maketrans("─═│┆├┤╞╡▶◀✓✗×·–…█▏→←↔§", "-=|:||||><+Xx.-~#|><-S")
+_ASCII = str.maketrans("─═│┆├┤╞╡▶◀✓✗×·–…█▏→←↔§↻", "-=|:||||><+Xx.-~#|><-S~")
 
 
 def text(*parts: Part) -> Text:

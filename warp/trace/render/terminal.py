@@ -1,18 +1,23 @@
 """The report in a terminal: verdict, ladder, time budget and findings."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 from rich.console import Console
 from rich.text import Text
 
-from warp.trace.model import Analysis, Finding, Phase, Session
+from warp.trace.model import Analysis, Finding, Phase, Session, Step
 from warp.trace.render import comparison, words
 from warp.trace.render.comparison import Side
 from warp.trace.render.ladder import Ladder, step_style
-from warp.trace.render.screen import STYLES, Part, Screen, text
+from warp.trace.render.screen import STYLES, Part, Screen, fit, text
 
 MAX_LISTED = 50
 MAX_DETAILED = 5
+
+_BURST = 0.1
+"""Seconds that stand in for the RTT, where there is none to group steps by."""
 
 
 def print_report(analysis: Analysis, console: Console, calls: Sequence[int] = ()) -> None:
@@ -31,7 +36,8 @@ def print_report(analysis: Analysis, console: Console, calls: Sequence[int] = ()
             title = f"── Call {number} of {total} "
             screen.line((title, "bold"), ("─" * (screen.width - len(title)), "dim"))
         print_session(analysis.sessions[number - 1], console)
-    _findings("About the capture", analysis.findings, screen)
+    notes = words.capture_findings(analysis.findings, (analysis.sessions[n - 1] for n in shown))
+    _findings("About the capture", notes, screen)
     screen.line()
     screen.paragraph("", (f"{words.summary(analysis)}.", "dim"))
     if not calls and len(shown) < total:
@@ -67,10 +73,10 @@ def print_comparison(
     width = (screen.width - 36) // 2
     names = ((first.name, "bold"), width), ((second.name, "bold"), width)
     screen.row(("", 18), *names, (("change", "bold"), -10))
-    for label, a, b, change in comparison.rows(first.session, second.session):
+    for label, a, b, change, tone in comparison.rows(first.session, second.session):
         style = "dim" if a == b else ""
         cells = ((label, style), 18), ((a, style), width), ((b, style), width)
-        screen.row(*cells, ((change, "red" if change.startswith("+") else "green"), -10))
+        screen.row(*cells, ((change, STYLES[tone]), -10))
     _timelines(first, second, screen)
     scale = max(words.budget_end(first.session), words.budget_end(second.session))
     for name, session in first, second:
@@ -112,7 +118,7 @@ def _budget(title: str, session: Session, scale: float, screen: Screen) -> None:
     if not session.budget:
         return
     screen.heading(title, words.budget_total(session))
-    bar_width = screen.width // 5
+    bar_width = screen.width // 6
     for phase in session.budget:
         screen.row(
             (phase.label, screen.width - bar_width - 26),
@@ -136,9 +142,9 @@ def _savings(session: Session, screen: Screen) -> None:
         screen.heading("What would be faster")
     for saving in session.savings:
         screen.row(
-            (saving.label, screen.width - 40),
+            (saving.label, screen.width - 32),
             (("" if saving.time is None else f"-{words.duration(saving.time)}", "green"), -9),
-            (words.plural(saving.round_trips, "round trip"), -15),
+            (f"{saving.round_trips:g} RTT", -7),
             ((saving.evidence, "dim"), 8),
         )
 
@@ -159,22 +165,39 @@ def _findings(title: str, findings: Sequence[Finding], screen: Screen) -> None:
 
 
 def _timelines(first: Side, second: Side, screen: Screen) -> None:
-    """Both calls' steps, merged by time. An arrow to the right leaves the first peer."""
-    width = (screen.width - 14) // 2
-    screen.line()
-    screen.row(("ms", -8), ((first.name, "bold"), width), ((second.name, "bold"), width))
+    """Both calls' steps, level after each silence. An arrow to the right leaves the first peer."""
+    width = screen.width // 2 - 1
+    rtt = min(words.usable_rtt(side.session) or _BURST for side in (first, second))
     rows = [
         (row, column)
         for column, side in enumerate((first, second))
         for row in words.timeline(side.session)
     ]
+    bursts: list[tuple[list[Text], list[Text]]] = []
+    previous = -math.inf
     for row, column in sorted(rows, key=lambda entry: entry[0].time):
-        if isinstance(row, words.Milestone):
-            mark, label = text(("✓ ", "green")), text((row.label, "bold green"))
-        else:
-            mark = text(("→←"[row.sender] + " ", step_style(row)))
-            label = text(row.label, (words.step_notes(row), "dim"))
-        time = f"{row.time * 1000:.1f}"
-        for line in screen.wrap(label, width - 2):
-            screen.line(f"{time:>10}  ", " " * (column * (width + 2)), mark, line)
-            time, mark = "", text("  ")
+        if row.time - previous > rtt / 2:
+            bursts.append(([], []))
+        previous = row.time
+        bursts[-1][column].extend(_entry(row, width, screen))
+    screen.line()
+    screen.line(
+        *(fit(text("      ms ", (side.name, "bold")), width + 1) for side in (first, second))
+    )
+    for index, burst in enumerate(bursts):
+        if index:
+            screen.line()
+        for left, right in zip_longest(*burst, fillvalue=Text()):
+            screen.line(fit(left, width + 1), right)
+
+
+def _entry(row: Step | words.Milestone, width: int, screen: Screen) -> Iterator[Text]:
+    if isinstance(row, Step):
+        mark = "→←"[row.sender], step_style(row)
+        label = text(row.label, (words.step_notes(row), "dim"))
+    else:
+        mark, label = ("✓", "green"), text((row.label, "bold green"))
+    lead = text(f"{row.time * 1000:8.1f} ", mark, " ")
+    for line in screen.wrap(label, max(width - lead.cell_len, 8)):
+        yield text(lead, line)
+        lead = text(" " * lead.cell_len)

@@ -1,12 +1,14 @@
 """The wording that the terminal and the page share, so that the two always say the same."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from warp.trace.model import Analysis, Finding, Peer, Session, Step
 from warp.wire import format_address
 
 UNKNOWN = "unknown"
+REPEAT = "↻"
 OUTCOME_MARKS = {"connected": "✓", "failed": "✗", "incomplete": "?"}
 CAUSES = {
     "round-trip": "round trip",
@@ -16,7 +18,8 @@ CAUSES = {
     "stall": "stall",
 }
 LAYERS = {"ice": "ICE", "dtls": "DTLS", "sctp": "SCTP", "data": "data", "media": "media"}
-NO_CALLS = "No WebRTC call: nothing in this capture is an ICE check or a DTLS handshake."
+NO_CALLS = "There is no WebRTC call in this capture."
+NO_LADDER = "Of so many calls not every ladder is kept. Give this call's SDP to see it."
 
 MIN_RTT = 0.001
 """Below this, as on loopback, time goes on processing, and counting it in round trips misleads."""
@@ -76,10 +79,11 @@ def roles(peer: Peer) -> str:
 
 
 def step_notes(step: Step) -> str:
-    """What follows a step's label."""
-    repeat = {"retransmission": "resent", "repeat": "repeated", None: ""}[step.repeat]
-    notes = ", ".join(filter(None, (repeat, "lost" if step.lost else "")))
-    return (f" ×{step.count}" if step.count > 1 else "") + (f" ({notes})" if notes else "")
+    """What follows a step's label. SPED's repeats are many and mean no harm, so they get a sign."""
+    count = f" ×{step.count}" if step.count > 1 else ""
+    sign = f" {REPEAT}" if step.repeat == "repeat" else ""
+    notes = ["resent"] * (step.repeat == "retransmission") + ["lost"] * step.lost
+    return count + sign + (f" ({', '.join(notes)})" if notes else "")
 
 
 def finding_notes(finding: Finding) -> str:
@@ -88,11 +92,28 @@ def finding_notes(finding: Finding) -> str:
 
 
 def timeline(session: Session) -> list[Step | Milestone]:
-    """The steps, with each milestone after the step that reached it."""
-    reached = (session.ice_done, "ICE connected"), (session.dtls_done, "DTLS complete")
-    milestones = [Milestone(time, label) for time, label in reached if time is not None]
-    rows: list[Step | Milestone] = [*session.steps, *milestones]
-    return sorted(rows, key=lambda row: row.time)
+    """The steps, with each milestone after the step that reached it.
+
+    On a virtual or coarse clock steps share a time. Of those, the first is the response that
+    connected ICE, and the last new handshake message is the Finished.
+    """
+    steps = sorted(session.steps, key=lambda step: step.time)
+    times = [step.time for step in steps]
+    places: list[tuple[float, Step | Milestone]] = list(enumerate(steps))
+    if (time := session.ice_done) is not None:
+        after = min(bisect_left(times, time), bisect_right(times, time) - 1)
+        places.append((after + 0.3, Milestone(time, "ICE connected")))
+    if (time := session.dtls_done) is not None:
+        tied = range(bisect_left(times, time), bisect_right(times, time))
+        fresh = [i for i in tied if steps[i].layer == "dtls" and steps[i].repeat != "repeat"]
+        places.append((max(fresh, default=tied.stop - 1) + 0.6, Milestone(time, "DTLS complete")))
+    return [row for _, row in sorted(places, key=lambda place: (place[1].time, place[0]))]
+
+
+def capture_findings(findings: Iterable[Finding], shown: Iterable[Session]) -> list[Finding]:
+    """Those that the `shown` calls do not have already."""
+    said = {finding for session in shown for finding in session.findings}
+    return [finding for finding in findings if finding not in said]
 
 
 def features(session: Session) -> Iterator[tuple[str, str]]:
@@ -127,9 +148,10 @@ def budget_end(session: Session) -> float:
 
 
 def budget_total(session: Session) -> str:
+    total = duration(budget_end(session))
     if session.round_trips is None or not usable_rtt(session):
-        return duration(session.setup)
-    return f"{duration(session.setup)}, {plural(session.round_trips, 'round trip')}"
+        return total
+    return f"{total}, {plural(session.round_trips, 'round trip')}"
 
 
 def summary(analysis: Analysis) -> str:

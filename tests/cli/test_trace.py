@@ -1,0 +1,206 @@
+import gzip
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from tests import needs
+from tests.trace.capture import build
+from warp.cli.trace import app
+from warp.stun import Attribute, Class, Message
+
+PCAPS = needs.ROOT / "pcaps"
+KEYED = PCAPS / "chromium-aiortc"
+GOOD = KEYED / "capture.pcap"
+WARP = PCAPS / "chromium-warp-passive-nopq" / "capture.pcap"
+FAILING = PCAPS / "fail-stock-mtu1000" / "capture.pcap"
+COMMAND = [sys.executable, "-m", "warp.cli", "trace"]
+
+
+def trace(*arguments, status=0):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def report(*arguments):
+    return json.loads(trace(*arguments, "--json").stdout)
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(name, data):
+        (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.fixture
+def two_calls(save):
+    return save("two.pcap", GOOD.read_bytes() + FAILING.read_bytes()[24:])
+
+
+def test_the_report_with_sdp_and_keys(tmp_path):
+    inputs = [f"--{name}={KEYED / name}.sdp" for name in ("offer", "answer")]
+    page = tmp_path / "page.html"
+    text = trace(GOOD, *inputs, "--keylog", KEYED / "keylog.txt", "--html", page).stdout
+    assert text.startswith("✓ Connected")
+    for output in text, page.read_text(encoding="utf-8"):
+        assert all(part in output for part in ("offerer", "DCEP OPEN", "fingerprints verified"))
+
+
+def test_json_is_one_object_whatever_the_file_is_called(save):
+    result = report(GOOD)
+    assert (result["version"], result["sessions"][0]["outcome"]) == (1, "connected")
+    assert report(save("capture.txt", gzip.compress(GOOD.read_bytes()))) == result
+
+
+def test_only_strict_fails_for_a_call_that_did_not_connect(save, two_calls):
+    trace(FAILING)
+    trace(GOOD, "--strict")
+    trace(two_calls, "--strict", "--call", 1)
+    for arguments in [FAILING], [two_calls], [GOOD, FAILING], [save("none", build.pcap([]))]:
+        trace(*arguments, "--strict", "--json", status=1)
+
+
+def test_a_damaged_file_gives_what_precedes_and_says_so_once(save):
+    text = trace(save("cut.pcap", GOOD.read_bytes()[:-7])).stdout
+    assert text.startswith("✓ Connected")
+    assert text.count("truncated-capture") == 1
+
+
+def test_two_captures_are_compared(tmp_path, two_calls):
+    page = tmp_path / "page.html"
+    text = " ".join(trace(GOOD, WARP, "--html", page).stdout.split())
+    for output in text, page.read_text(encoding="utf-8"):
+        assert re.search(
+            r"chromium-warp-passive-nopq sets up \d+ ms faster than chromium-aiortc", output
+        )
+    captures = report(two_calls, two_calls, "--call", 2, "--call", 1)["captures"]
+    assert [c["sessions"][0]["outcome"] for c in captures] == ["failed", "connected"]
+    assert "choose one with --call" in trace(two_calls, GOOD, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        (["missing\x1b.pcap"], r"cannot read missing\x1b.pcap: No such file"),
+        ([PCAPS], "Is a directory"),
+        ([KEYED / "offer.sdp"], "is not a capture: it looks like text"),
+        ([GOOD, "--offer", KEYED / "keylog.txt"], "this is not SDP"),
+        ([GOOD, "--answer", KEYED / "offer.sdp", "--offer", KEYED / "answer.sdp"], "wrong way"),
+        ([GOOD, "--keylog", "missing"], "cannot read missing"),
+        ([GOOD, *["--offer", KEYED / "offer.sdp"] * 2], "more than once for each capture"),
+        ([GOOD, "--call", 2], "there is no call 2"),
+        (["-", "-"], "only one of the two"),
+    ],
+)
+def test_bad_input_is_exit_2_with_the_cause(arguments, reason):
+    result = trace(*arguments, "--json", status=2)
+    assert reason in result.stderr
+    assert not result.stdout
+
+
+def test_a_page_that_cannot_be_written_loses_nothing(save, tmp_path):
+    copy = save("copy.pcap", GOOD.read_bytes())
+    assert "would overwrite" in trace(copy, "--html", copy, status=2).stderr
+    assert copy.read_bytes() == GOOD.read_bytes()
+    result = trace(copy, "--html", tmp_path / "missing" / "page.html", status=2)
+    assert "cannot write" in result.stderr
+    assert result.stdout.startswith("✓ Connected")
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: f"Keys of Tuesday's call\n\n{text.upper()}",
+    ],
+)
+def test_a_key_log_as_people_save_it(save, write):
+    keys = save("keys", write((KEYED / "keylog.txt").read_text()))
+    assert report(GOOD, "--keylog", keys)["sessions"][0]["decrypted"]
+
+
+def test_a_browsers_json_says_which_description_it_is(save):
+    path = save("sdp.json", json.dumps({"type": "offer", "sdp": (KEYED / "offer.sdp").read_text()}))
+    assert report(GOOD, "--offer", path) == report(GOOD, "--offer", KEYED / "offer.sdp")
+    assert "is an offer" in trace(GOOD, "--answer", path, status=2).stderr
+
+
+def test_an_empty_key_log_is_pointed_out(save):
+    assert "is empty" in trace(GOOD, "--keylog", save("keys", "")).stderr
+
+
+def test_text_in_real_packets_stays_text(save, tmp_path):
+    attributes = {Attribute.USERNAME: b"<script>\x1b[2J:\xff</b>\x9b", Attribute.PRIORITY: bytes(4)}
+    request = Message(Class.REQUEST, bytes(12), attributes).encode(b"key")
+    reason = {Attribute.ERROR_CODE: b"\0\0\4\1<img src=x>\x1b]0;x\x07"}
+    refusal = Message(Class.ERROR, bytes(12), reason).encode()
+    path = save(
+        "<img>.pcap", build.pcap([build.udp(request), build.udp(refusal, build.B, build.A)])
+    )
+    text = trace(path, "--html", tmp_path / "page.html").stdout
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert (text + page).replace("\n", "").isprintable()
+    assert "&lt;script&gt;" in page
+    assert "<script" not in page and "<img" not in page
+
+
+def on_a_terminal(*arguments, stdin=None, **environment):
+    """The process, and a function that returns all that it has shown once `marker` appears."""
+    master, slave = needs.module("pty").openpty()
+    environment = {**os.environ, "TERM": "xterm", "NO_COLOR": "", **environment}
+    process = subprocess.Popen(
+        [*COMMAND, *arguments], stdin=stdin, stdout=slave, stderr=slave, env=environment
+    )
+    os.close(slave)
+    shown = bytearray()
+
+    def until(marker):
+        while marker.encode() not in shown:
+            shown.extend(os.read(master, 65536))
+        return shown.decode(errors="replace")
+
+    return process, until
+
+
+def test_a_live_pipe_shows_progress_and_reports_on_ctrl_c():
+    data = GOOD.read_bytes()
+    process, until = on_a_terminal("-", stdin=subprocess.PIPE)
+    with process:
+        process.stdin.write(data)
+        process.stdin.flush()
+        until("Ctrl-C gives the report")
+        process.send_signal(signal.SIGINT)  # The pipe stays open, as one through ssh may.
+        text = until("datagrams.")
+        assert process.wait() == 0
+    assert "Connected" in text
+    assert re.search(r"\x1b\[(\d+;)*3\dm", text)
+
+
+def test_no_color():
+    process, until = on_a_terminal(str(GOOD), NO_COLOR="1")
+    with process:
+        text = until("datagrams.")
+    assert "Connected" in text
+    assert not re.search(r"\x1b\[(\d+;)*3\dm", text)
+
+
+def test_standard_input_to_its_end():
+    done = subprocess.run([*COMMAND, "-", "--json"], input=GOOD.read_bytes(), capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert json.loads(done.stdout) == report(GOOD)
+
+
+@pytest.mark.parametrize("name", ["fail-stock-wrong-ice-pwd", "chromium-warp-active-pq"])
+def test_real_reports_fit_80_columns(name, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    assert max(map(len, trace(PCAPS / name / "capture.pcap").stdout.splitlines())) == 80
