@@ -52,4 +52,4 @@ async def _send_early_silence(call: ServerCall, track: aio.Track) -> None:
 
 def _is_opus(call: ServerCall, track: aio.Track) -> bool:
     media = call.session.agreement.media if call.session.agreement else ()
-    return any(m.mid == track.mid and m.codecs[0].name.lower() == "opus" for m in media)
+    return any(c.name.lower() == "opus" for m in media if m.mid == track.mid for c in m.codecs[:1])

@@ -90,9 +90,9 @@ def relay(
 
 def _check_redis(url: str) -> None:
     try:
-        from instant_connect.relay.store import open_redis
+        from instant_connect.relay.store import check_url
 
-        open_redis(url)
+        check_url(url)
     except ImportError:
         fail("--redis needs the redis extra: pip install 'warp-webrtc[redis]'")
     except (ValueError, TypeError):

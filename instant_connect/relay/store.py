@@ -33,8 +33,12 @@ Restore = Callable[[SocketAddress, Iterable[bytes], bytes], None]
 log = logging.getLogger(__name__)
 
 
-def open_redis(url: str) -> Redis:
-    """Raises `ValueError` for a bad URL. It connects when it is first used."""
+def check_url(url: str) -> None:
+    """Raises `ValueError` or `TypeError` for a bad URL, and does not connect."""
+    _client(url).connection_pool.make_connection()
+
+
+def _client(url: str) -> Redis:
     redis: Redis = Redis.from_url(
         url, socket_timeout=1, socket_connect_timeout=1, retry=Retry(NoBackoff(), 1)
     )
@@ -46,7 +50,7 @@ class RedisStore:
 
     def __init__(self, url: str, restore: Restore, on_error: Callable[[], None]) -> None:
         self._on_error = on_error
-        self._redis = open_redis(url)
+        self._redis = _client(url)
         self._restore = restore
         self._saves: dict[SocketAddress, list[bytes]] = {}
         self._look_ups: dict[SocketAddress, bytes] = {}

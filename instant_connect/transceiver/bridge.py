@@ -208,7 +208,9 @@ class Bridge:
                     link.refuse("the call is already accepted")
         except HandoverFailed as error:
             link.send_event("handover_failed", message=str(error))
-        except (aio.CallEnded, ValueError) as error:
+        except aio.CallEnded:
+            pass  # The backend could not have known, and is about to be told.
+        except ValueError as error:
             link.refuse(str(error))
 
     def _on_media(self, mid: str, packet: RtpPacket) -> None:

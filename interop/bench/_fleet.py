@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import itertools
+import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -13,25 +14,9 @@ from instant_connect.keys import KeyFile
 from interop.bench._processes import LOCAL, LOOPBACK, WARP, Popen, Process, free_port
 from warp import aio
 
+VOICE = (sys.executable, "-u", "-m", "interop.bench._voice")
 FRAME_TIME = 0.02
 _OPUS_20_MS = b"\x78"
-
-ECHO_BACKEND = """
-import sys
-from aiohttp import web
-async def connect(request):
-    socket = web.WebSocketResponse(protocols=["warp-events.v1", "warp-audio.v1"], compress=False)
-    await socket.prepare(request)
-    if socket.ws_protocol == "warp-events.v1":
-        await socket.send_json({"type": "accept"})
-    async for message in socket:
-        if isinstance(message.data, bytes):
-            await socket.send_bytes(b"\\x01" + message.data[7:])
-    return socket
-app = web.Application()
-app.router.add_get("/", connect)
-web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), access_log=None, backlog=1024)
-"""
 
 
 class Deployment(ExitStack):
@@ -87,6 +72,15 @@ class Deployment(ExitStack):
             *("--id", f"1.{number}", "--listen", self.internal[number], "--rate-limit", 0),
             *("--signalling", self.signalling[number], *options),
         )
+
+    def start_backend(self, *, lead: int = 0) -> Process:
+        """Make `_voice`'s backend the primary. It sends `lead` frames before it echoes."""
+        port = free_port()
+        self.sections["backends"]["primary"] = f"ws://{LOOPBACK}:{port}/"
+        self.save()
+        backend = self.start(*VOICE, "backend", port, lead)
+        backend.expect("Running on")
+        return backend
 
     def start_redis(self) -> tuple[Process, str]:
         port, directory = free_port(), self.config.parent

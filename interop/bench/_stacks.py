@@ -18,6 +18,8 @@ GROUP = "X25519MLKEM768"
 LOOPBACK = "127.0.0.1"
 
 _HIGH_WATER = 256 * 1024
+_CLIENT = Config().replace(dtls__key_shares=(GROUP,))
+_SERVER = Config.server()
 
 T = TypeVar("T")
 Edit = Callable[[str], str]
@@ -36,13 +38,27 @@ Stack = Callable[[Edit], AbstractAsyncContextManager[tuple[End, End]]]
 async def ours(edit: Edit = str) -> AsyncIterator[tuple[End, End]]:
     """As with aiortc, each end has a socket and a certificate made for this call alone."""
     async with await aio.Port.open([LOOPBACK]) as a, await aio.Port.open([LOOPBACK]) as b:
-        client = aio.Call(a, Session(Config().replace(dtls__key_shares=(GROUP,))))
-        server = aio.Call(b, Session(Config.server()))
+        client, server = aio.Call(a, Session(_CLIENT)), aio.Call(b, Session(_SERVER))
         ends = client.open_channel(id=0), server.open_channel(id=0)
         client.accept_answer(edit(server.accept_offer(edit(client.create_offer()))))
         await _greet(*ends)
         assert client.features.group == GROUP
         yield ends
+
+
+@asynccontextmanager
+async def ours_listening(listener: aio.Listener, edit: Edit = str) -> AsyncIterator[tuple[End, End]]:
+    """As the library is meant to be used: the server keeps its port and its certificate."""
+
+    async def signal(offer: str) -> str:
+        return edit(listener.answer(edit(offer), channel_id=0)[0])
+
+    async with aio.connect(signal, config=_CLIENT, hosts=[LOOPBACK]) as client:
+        ends = client.channel, (await anext(aiter(listener))).channel
+        await _greet(*ends)
+        assert client.features.group == GROUP
+        yield ends
+        client.abort()  # aiortc, too, closes without waiting for the peer.
 
 
 class _AiortcEnd:

@@ -1,30 +1,41 @@
-"""CPU time to set up a call, pass a message each way and close it, both ends together."""
+"""CPU time to set up a call, pass a message each way and close it, both ends together.
+
+Our server keeps one port and one certificate for all its calls, which aiortc cannot do. The
+details give the cost without that advantage, and the floor that the cryptography sets for it.
+"""
 
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, mlkem, x25519
 
 from interop.bench import Result
-from interop.bench._stacks import STACKS, Stack, aiortc_name, run_confined
+from interop.bench._stacks import LOOPBACK, STACKS, Stack, aiortc_name, ours_listening, run_confined
+from warp import aio
 
 _CALLS_PER_ROUND = 20
 
 
 def run(quick: bool) -> Result:
     times = run_confined(_measure(rounds=8 if quick else 40))
-    details = {"floor_ms": _cpu_ms(_asymmetric_work, 200)}
-    return Result("ms CPU", times["ours"], times["aiortc"], aiortc_name(), False, details)
+    details = {
+        "with a server port and certificate for each call": times["ours"],
+        "asymmetric cryptography alone": _cpu_ms(_asymmetric_work, 200),
+    }
+    return Result("ms CPU", times["listening"], times["aiortc"], aiortc_name(), False, details)
 
 
 async def _measure(rounds: int) -> dict[str, float]:
     """The stacks take turns, so that a busy machine slows both alike."""
-    samples: dict[str, list[float]] = {name: [] for name in STACKS}
-    for _ in range(1 + rounds):
-        for name, stack in STACKS.items():
-            samples[name].append(await _round(stack))
+    async with aio.listen(LOOPBACK) as listener:
+        stacks: dict[str, Stack] = {"listening": partial(ours_listening, listener), **STACKS}
+        samples: dict[str, list[float]] = {name: [] for name in stacks}
+        for _ in range(1 + rounds):
+            for name, stack in stacks.items():
+                samples[name].append(await _round(stack))
     return {name: statistics.median(values[1:]) for name, values in samples.items()}
 
 

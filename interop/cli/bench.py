@@ -43,7 +43,7 @@ def bench(
             fail(f"cannot write {plot}: there is no such folder")
         result: Result = module.run(quick)
     except ModuleNotFoundError as error:
-        fail(f"this benchmark needs {error.name}: pip install 'warp-webrtc[all]'")
+        fail(f"this benchmark needs {error.name}: in the project's folder, pip install '.[all]'")
     except interop.bench.Unavailable as error:
         fail(f"this benchmark cannot run here: {error}")
     if as_json:

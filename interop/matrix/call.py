@@ -45,6 +45,7 @@ class Evidence:
 
     case: Case
     use: Mapping[Side, frozenset[str]]
+    rtt: float
     offer: str = ""
     answer: str = ""
     """Both as their authors wrote them, before any change that the case makes."""
@@ -78,7 +79,7 @@ class Director:
         self._ufrags: set[str] = set()
         self._open: list[Side] = []
 
-    async def run(self, rtt: float, seed: int) -> bool:
+    async def run(self, seed: int) -> bool:
         """Returns whether the peers are fit for another call. Raises `Unsupported`."""
         case, evidence, network = self._case, self._evidence, self._network
         dropper = Dropper(case.drop) if case.drop else None
@@ -86,7 +87,7 @@ class Director:
         def drop(number: int, datagram: Datagram) -> bool:
             return dropper is not None and self._ours(datagram) and dropper(number, datagram)
 
-        network.reset(Link(rtt=rtt, loss=case.loss, mtu=case.mtu, drop=drop), seed)
+        network.reset(Link(rtt=evidence.rtt, loss=case.loss, mtu=case.mtu, drop=drop), seed)
         try:
             await self._play()
         except Broken as problem:

@@ -84,8 +84,6 @@ _CASES = (
     Case("dtls-active", "the server is the DTLS client", setup="active"),
     Case("dtls-passive", "the server is the DTLS server", setup="passive"),
     Case("lite", "an ICE-lite, passive server", server=("lite",), setup="passive"),
-    Case("lite-active", "an ICE-lite server is the DTLS client", server=("lite",), setup="active"),
-    Case("lite-offerer", "the offerer is ICE-lite", client=("lite",)),
     Case("post-quantum", "X25519MLKEM768", both=("dtls-1.3", "post-quantum"), setup="passive"),
     Case(
         "hello-retry",
@@ -133,6 +131,21 @@ _CASES = (
         off=("post-quantum",),
         setup="passive",
         negotiated=True,
+    ),
+    Case(
+        "lite-active",
+        "an ICE-lite server is the DTLS client, with X25519",
+        server=("lite",),
+        off=("post-quantum",),
+        setup="active",
+    ),
+    Case("lite-offerer", "the offerer is ICE-lite", client=("lite",), off=("post-quantum",)),
+    Case(
+        "lite-large-hello",
+        "an ICE-lite server must send a hello far larger than the checks that it got",
+        server=("lite", "post-quantum"),
+        off=("sped",),
+        setup="active",
     ),
     Case("sped", "SPED alone, over DTLS 1.2", ("sped",), _OLD, off=("snap", "post-quantum")),
     Case(

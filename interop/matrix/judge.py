@@ -4,15 +4,18 @@ Round trips are counted from the order of flights and never from the clock, so t
 cannot change a verdict.
 """
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from interop.contract import Message
 from interop.matrix.call import Evidence, other
 from interop.matrix.cases import SIDES, Side
+from interop.matrix.drops import read_stun
 from interop.net.network import CLIENT_IP
-from warp import sdp, trace
+from warp import sdp, stun, trace
 from warp.trace.model import Analysis, Session
+from warp.wire import Kind, classify
 
 _NAMES = {"sped": "SPED", "snap": "SNAP", "post_quantum": "post-quantum key exchange"}
 
@@ -47,7 +50,8 @@ class Verdict:
 
 def judge(evidence: Evidence) -> Verdict:
     analysis = analyse(evidence)
-    session = analysis.sessions[-1] if analysis.sessions else None
+    # An expired ticket's checks are a session of their own, which has no answer to a hello.
+    session = max(analysis.sessions, key=lambda each: len(each.flights), default=None)
     if evidence.problem:
         return Verdict((evidence.problem, *_explain(evidence, session)), analysis, session)
     if session is None:
@@ -57,13 +61,15 @@ def judge(evidence: Evidence) -> Verdict:
     problems = list(_deliveries(evidence))
     if evidence.case.drop and not evidence.dropped:
         problems.append("nothing was dropped: the capture lacks the step that this case loses")
-    if session.outcome != "connected":
+    if session.outcome != "connected" or not session.flights:
         problems.append(f"the tracer finds the call {session.outcome}: {session.verdict}")
         return Verdict(tuple(problems), analysis, session)
     counted = _count(evidence, session)
     problems += _features(evidence, session)
     if not problems and counted != (expected := _expect(evidence, session)):
         problems.append(f"round trips: {counted}, where {expected} were expected")
+    if not session.sped and _waited_for_nomination(evidence):  # RFC 8445 allows it, at this price.
+        counted = dataclasses.replace(counted, ice=counted.ice + 1)
     return Verdict(tuple(problems), analysis, session, counted)
 
 
@@ -114,13 +120,14 @@ def _dtls_server(session: Session) -> int:
     return 1 - session.flights[0].sender
 
 
-def _version(evidence: Evidence) -> str:
-    limited = any("dtls-1.2-only" in use for use in evidence.use.values())
-    return "1.3" if evidence.shared("dtls-1.3") and not limited else "1.2"
+def shared_version(use: Mapping[Side, frozenset[str]]) -> str:
+    """The DTLS version that two sides must reach."""
+    able = ("dtls-1.3" in features and "dtls-1.2-only" not in features for features in use.values())
+    return "1.3" if all(able) else "1.2"
 
 
 def _features(evidence: Evidence, session: Session) -> Iterator[str]:
-    version = _version(evidence)
+    version = shared_version(evidence.use)
     if session.dtls_version != version:
         yield f"DTLS {session.dtls_version} was used, not {version}"
     expected = {"sped": evidence.shared("sped")}
@@ -134,6 +141,8 @@ def _features(evidence: Evidence, session: Session) -> Iterator[str]:
             yield f"silent fall-back: both sides have {_NAMES[name]}, but the capture shows none"
         elif found and not wanted:
             yield f"the capture shows {_NAMES[name]}, which one side should not have used"
+    if evidence.case.negotiated and any(s.code == "negotiated-channel" for s in session.savings):
+        yield "the capture shows a DCEP OPEN, though the channel was negotiated"
     yield from _roles(evidence, session)
 
 
@@ -146,7 +155,7 @@ def _roles(evidence: Evidence, session: Session) -> Iterator[str]:
         side = _side(session, number)
         if "lite" in evidence.use[side] and not peer.ice_lite:
             yield f"the {side} was not ICE-lite"
-    early = "early-data" in evidence.use[dtls_server] and _version(evidence) == "1.3"
+    early = "early-data" in evidence.use[dtls_server] and shared_version(evidence.use) == "1.3"
     if early and case.negotiated and evidence.shared("snap") and not _sent_early(session, index):
         yield f"the {dtls_server} held its greeting until the handshake had ended"
 
@@ -163,19 +172,47 @@ def _count(evidence: Evidence, session: Session) -> RoundTrips:
     answers = [f for f in session.flights if f.sender == server and f.messages != ("ACK",)]
     return RoundTrips(
         signalling=int(evidence.case.script != "ticket"),
-        ice=int(not (session.sped and any(flight.embedded for flight in session.flights))),
+        ice=0 if _hello_skipped_ice(evidence, session) else 1,
         dtls=len(answers),
         sctp=2 * (evidence.shared("channels") and not session.snap),
     )
 
 
+def _hello_skipped_ice(evidence: Evidence, session: Session) -> bool:
+    # The first hello in the capture may rightly be a bare one: if an embedded one was lost, or if
+    # a lite offerer answered the first check before it learned that it is the DTLS client.
+    case = evidence.case
+    excused = case.drop or case.loss or "lite" in evidence.use["client"]
+    return bool(session.sped and (excused or session.flights[0].embedded))
+
+
+def _waited_for_nomination(evidence: Evidence) -> bool:
+    """Whether the controlling side nominated only in a second round trip, and sent no DTLS before
+    that could have ended. No delay is shorter than the path's, so this too is a matter of order."""
+    first: dict[tuple[str, str], float] = {}
+    for time, (sender, _), _, payload in evidence.capture:
+        if classify(payload) is Kind.DTLS:
+            first.setdefault((sender, "dtls"), time)
+        elif (message := read_stun(payload)) and message.kind is stun.Class.REQUEST:
+            first.setdefault((sender, "check"), time)
+            if stun.Attribute.USE_CANDIDATE in message.attributes:
+                first.setdefault((sender, "nomination"), time)
+    return any(
+        first[sender, "check"] + evidence.rtt
+        <= time
+        <= first.get((sender, "dtls"), 0) - evidence.rtt
+        for (sender, what), time in first.items()
+        if what == "nomination"
+    )
+
+
 def _expect(evidence: Evidence, session: Session) -> RoundTrips:
-    version = _version(evidence)
+    version = shared_version(evidence.use)
     server = evidence.use[_side(session, _dtls_server(session))]
     second_hello = "cookie" in server or ("p256-only" in server and version == "1.3")
     return RoundTrips(
         signalling=int(evidence.case.script != "ticket"),
-        ice=int(not evidence.shared("sped")),
+        ice=0 if evidence.shared("sped") else 1,
         dtls=(1 if version == "1.3" else 2) + second_hello,
         sctp=2 * (evidence.shared("channels") and not evidence.shared("snap")),
     )

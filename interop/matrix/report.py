@@ -17,6 +17,7 @@ from interop.matrix.layout import LEGEND, columns, mark, summary
 from interop.matrix.runner import Matrix
 from warp.text import printable
 
+_REASONS_SHOWN = 8
 _STYLES = {"pass": "green", "fail": "bold red", "unsupported": "dim"}
 
 
@@ -100,7 +101,7 @@ def line(cell: Cell) -> Text:
 
 def print_matrix(matrix: Matrix, console: Console) -> None:
     for ours, theirs in columns(matrix).items():
-        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=0)
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
         table.add_column(f"{ours} with", no_wrap=True)
         for name in theirs:
             table.add_column(name.replace("-", "\n-", 1), justify="center", overflow="fold")
@@ -110,10 +111,13 @@ def print_matrix(matrix: Matrix, console: Console) -> None:
     console.print(Text(LEGEND, "dim"))
     for cell in matrix.cells:
         if cell.result == "fail":
-            console.print(line(cell))
+            console.print(line(cell), soft_wrap=True)
     reasons = Counter(cell.reason for cell in matrix.cells if cell.result == "unsupported")
-    for reason, count in reasons.items():
-        console.print(Text(f"{count:3} unsupported: {printable(reason)}", "dim"))
+    # A missing peer has the most cells, so it is never left out.
+    for reason, count in reasons.most_common(_REASONS_SHOWN):
+        console.print(Text(f"{count} unsupported: {printable(reason)}", "dim"))
+    if len(reasons) > _REASONS_SHOWN:
+        console.print(Text("The report has the reason for each unsupported cell.", "dim"))
     console.print(Text(summary(matrix), "bold"))
 
 

@@ -120,8 +120,8 @@ class Runner:
         settings, began = self._matrix.settings, time.monotonic()
         offered = {s: (n, peers[s].hello.features) for s, n in zip(SIDES, pair, strict=True)}
         try:
-            evidence = Evidence(case, case.plan(offered))
-            fit = await Director(network, peers, evidence).run(settings.rtt, settings.seed)
+            evidence = Evidence(case, case.plan(offered), settings.rtt)
+            fit = await Director(network, peers, evidence).run(settings.seed)
         except Unsupported as reason:
             self._add(Cell(*pair, case.name, "unsupported", str(reason)))
             return True

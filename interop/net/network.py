@@ -13,6 +13,7 @@ import random
 import select
 import socket
 import struct
+import sys
 import threading
 import time
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from pathlib import Path
 from typing import Self
 
 from interop.net.host import Host
+from warp.pcapng import write_pcapng
 from warp.sim.link import Direction, Link
 from warp.wire import Datagram
 
@@ -28,6 +30,10 @@ SERVER_IP = "198.51.100.1"
 _MDNS_IP = "224.0.0.251"
 _IP_HEADER = 20
 _UDP_HEADER = 8
+# A path that is kept waiting, by the interpreter's lock or by other processes, closes the gaps
+# between datagrams, and Chromium's handshake depends on those.
+_SWITCH_INTERVAL = 0.0002
+_NICENESS = -15
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +62,8 @@ class Network:
             self.server = stack.enter_context(contextlib.closing(Host(SERVER_IP)))
             self._stopped = os.eventfd(0)
             stack.callback(os.close, self._stopped)
+            stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+            sys.setswitchinterval(_SWITCH_INTERVAL)
             thread = threading.Thread(target=self._carry, name="path", daemon=True)
             thread.start()
             stack.callback(thread.join)
@@ -102,12 +110,12 @@ class Network:
         return sorted(seen, key=lambda datagram: datagram.time)
 
     def write_pcapng(self, path: Path, keylog: str = "", host: Host | None = None) -> None:
-        from warp.pcapng import write_pcapng
-
         with path.open("wb") as file:
             write_pcapng(file, self.capture(host), keylog)
 
     def _carry(self) -> None:
+        with contextlib.suppress(PermissionError):
+            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), _NICENESS)
         ends = {
             self.client.tun: (self.client, self.server),
             self.server.tun: (self.server, self.client),

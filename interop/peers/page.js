@@ -6,8 +6,9 @@ function adopt(mine, channel) {
   channel.binaryType = "arraybuffer";
   channel.onmessage = ({ data }) =>
     mine.messages.push(typeof data === "string" ? { text: data } : { binary: toBase64(data) });
-  if (channel.readyState === "open") channel.send(mine.greeting);
-  else channel.onopen = () => channel.send(mine.greeting);
+  // A channel says "open" in `ondatachannel` already, but Chromium can drop what is sent there.
+  channel.onopen = () => channel.send(mine.greeting);
+  channel.onerror = ({ error }) => console.log("channel", error.message);
 }
 
 function toBase64(buffer) {

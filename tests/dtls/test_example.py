@@ -25,3 +25,8 @@ def test_the_fuzz_seeds_reach_their_stage():
         for kind, content in steps:
             fuzz.dtls._step(target, writer, kind, content, 0)
         assert target.accepted > before or (target.connected and not steps)
+
+
+def test_the_codecs_load_without_the_connection():
+    code = "import sys, warp.dtls.messages; sys.exit('cryptography.x509' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], cwd=needs.ROOT).returncode == 0

@@ -1,6 +1,7 @@
 """What a fleet must survive, with relays, transceivers and Redis in processes of their own."""
 
 import asyncio
+import itertools
 import os
 import random
 import signal
@@ -141,6 +142,39 @@ async def test_a_dead_transceiver_takes_only_its_own_calls(fleet, backend):
         assert await metric(fleet.internal[1], "warp_races_total", ticket="misrouted") == 1
 
 
+async def test_handovers_lose_no_frame_and_a_stall_holds_up_no_other_call(fleet, backend):
+    fleet.sections["backends"] = backend.urls("primary", "next")
+    fleet.save()
+    await started(fleet.start_edge(), fleet.start_cluster(), fleet.start_transceiver(0))
+    async with client(fleet.signalling[0]) as caller:
+        stalled, stuck = Talker(await caller.connect()), await backend.peer()
+        await stalled.hear()
+        stuck.running.clear()
+        until = stalled.sent + 250
+        moved, peer = Talker(await caller.connect()), await backend.peer(number=1)
+        url = f"http://{fleet.internal[0]}/handovers?call={peer.events[0]['call']}&to="
+        names = ["next", "primary"] * 3
+
+        async def hand_over():
+            for name in names:
+                await moved.hear()
+                assert (await request("POST", url + name)).status == 200
+            await moved.hear()
+
+        await count_through(moved.call, hand_over())
+        await eventually(lambda: stalled.sent >= until)
+        await moved.hear(1)
+        assert stalled.numbers[-1] < until - 240
+        stuck.running.set()
+        await eventually(lambda: len(stuck.frames()) >= until)
+    assert stuck.frames()[:until] == list(range(until))
+    assert moved.numbers == list(range(len(moved.numbers)))
+    speakers = (payload[5:].decode() for _, payload in moved.heard)
+    assert [name for name, _ in itertools.groupby(speakers)] == ["primary", *names]
+    live = [number for peer in list(backend.peers.values())[1:] for number in peer.frames()]
+    assert live == list(range(len(live)))
+
+
 async def test_a_flood_of_forgeries_reaches_no_transceiver(fleet):
     edge = fleet.start_edge("--internal", fleet.watch)
     await started(
@@ -206,7 +240,8 @@ async def test_workers_and_the_example_backend_with_no_relay(tmp_path):
         async with client(fleet.signalling[0], instant=False) as caller:
             talker = Talker(await caller.connect())
             [candidate] = sdp.parse(talker.call.answer).transport.candidates
-            assert len(workers) == 2 and (worker := format_address(candidate.address)) in workers
+            worker = format_address(candidate.address)
+            assert len(workers) == 2 and worker in workers
             assert await talker.call.channel.receive() == "hello"
             moving = request("POST", f"http://{worker}/handovers?from=primary&to=next")
             await count_through(talker.call, moving)

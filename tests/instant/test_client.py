@@ -11,7 +11,8 @@ from instant_connect import client as client_module
 from instant_connect import server as server_module
 from instant_connect.remote import Remote
 from tests.instant.running import running, until
-from tests.instant.samples import packet
+from tests.instant.samples import KEYS, OFFER, claim, packet
+from warp import sdp
 from warp.config import Config
 from warp.ice import make_candidate
 
@@ -193,3 +194,12 @@ async def test_an_applications_exception_ends_only_its_call(caplog):
 @pytest.mark.parametrize("url", ["http://h/v1", "http://h/v1/", " http://h/v1/calls?dcid=9 "])
 def test_a_url_is_the_root_or_the_calls_route(url):
     assert str(Remote(url, 0, None, {}, None)._tickets) == "http://h/v1/tickets?dcid=0"
+
+
+@pytest.mark.parametrize("survive", [True, False])
+async def test_a_ticket_outlives_its_server_only_if_that_is_wanted(survive):
+    options = {"keys": KEYS, "survive_restart": survive}
+    async with running(**options) as first, running(**options) as second:
+        ice = sdp.parse(first.server.issue(OFFER).sdp).transport.ice
+        answer = second.server.answer(OFFER, ticket=claim(ice))
+        assert answer.race == ("racing" if survive else "corrupt")

@@ -11,6 +11,7 @@ from instant_connect.admission import Admission
 from instant_connect.route import HINT_LENGTH, Route, add_hint
 from instant_connect.sim import InstantSimulation, run_instant
 from tests.instant.samples import OFFER, issue, packet
+from warp import dtls
 from warp.config import Config
 from warp.dtls import Certificate
 from warp.events import MessageReceived
@@ -140,3 +141,30 @@ def test_100000_forged_first_packets_create_no_state():
     simulation.network.run(1)
     assert simulation.network.bytes_sent == 0
     assert simulation.connect().both_messages
+
+
+def test_after_a_restart_a_replay_can_read_early_data_and_nothing_else():
+    """What the draft's §7.3 warns of: a recorded check, then the replayer's own handshake."""
+    recorded = run_instant(Scenario(client=Config(sped=False))).datagrams[0].payload
+    restarted = InstantSimulation(seed=1)
+    network, read = restarted.network, []
+    replay(restarted, recorded)
+    server = restarted.server
+    server.send(restarted.channels[server], "secret", network.now)
+    replayer = dtls.Connection(
+        is_client=True,
+        certificate=Certificate.generate(),
+        fingerprints=[server.transport.certificate.fingerprint()],
+    )
+    for _ in range(6):
+        seen = len(network.sent)
+        while transmission := replayer.poll_transmit(network.now):
+            for datagram in transmission.datagrams:
+                network.inject(ELSEWHERE, SERVER, datagram)
+        network.inject(ELSEWHERE, SERVER, recorded)
+        network.run(0.2)
+        for sent in network.sent[seen:]:
+            read += replayer.receive(sent.datagram.payload, network.now)
+    assert b"hello" in b"".join(read)
+    assert b"secret" not in b"".join(read)
+    assert server.reason.code == "fingerprint-mismatch"

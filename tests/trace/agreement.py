@@ -23,7 +23,10 @@ FAULTS = {
     "password": {"ice-auth-failed", "ice-no-response"},
     "blocked": {"ice-no-response"},
     "mtu": {"mtu-black-hole"},
-    "versions": {"handshake-alert"},
+    "versions": {
+        "handshake-alert",
+        "handshake-stalled",
+    },  # A side with no valid pair sends no alert.
 }
 
 
@@ -81,7 +84,7 @@ def draw(seed):
 
 def simulate(scenario, seed, fault=None):
     simulation = Simulation(scenario, seed, fault)
-    return simulation, simulation.connect(linger=3 * scenario.link.rtt + 0.3)
+    return simulation, simulation.connect(linger=8 if fault else 3 * scenario.link.rtt + 0.3)
 
 
 def readings(seed):

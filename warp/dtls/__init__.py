@@ -2,12 +2,17 @@
 
 From the wire up: `records` and `protection`; `fragments` and `flights`; `messages` and
 `schedule`; one handshake for each role and version; `exchange`, which runs them; `connection`.
+The names here load on first use, so that a reader of captures pays only for the codecs.
 """
 
-from warp.dtls.certificate import Certificate
-from warp.dtls.config import DtlsConfig
-from warp.dtls.connection import Connected, Connection, EarlyWritable, SrtpKeys
-from warp.dtls.flights import Transmission
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from warp.dtls.certificate import Certificate
+    from warp.dtls.config import DtlsConfig
+    from warp.dtls.connection import Connected, Connection, EarlyWritable, SrtpKeys
+    from warp.dtls.flights import Transmission
 
 __all__ = [
     "Certificate",
@@ -18,3 +23,12 @@ __all__ = [
     "SrtpKeys",
     "Transmission",
 ]
+
+_HOMES = {"Certificate": "certificate", "DtlsConfig": "config", "Transmission": "flights"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES.get(name, 'connection')}"), name)
+    return globals()[name]

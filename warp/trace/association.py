@@ -16,6 +16,7 @@ from warp.wire import DecodeError
 
 HANDSHAKE_CHUNKS = (ChunkType.INIT, ChunkType.INIT_ACK, ChunkType.COOKIE_ECHO, ChunkType.COOKIE_ACK)
 
+_REPLIES = {ChunkType.COOKIE_ACK, ChunkType.SACK}
 _COOKIE_ACK_SIZE, _SACK_SIZE, _SMALLEST_INIT = 16, 28, 32
 """Of a packet that holds only that chunk."""
 _SMALLEST_INIT_ACK = 48
@@ -77,6 +78,15 @@ class Association:
     def first_message(self, side: int) -> Packet | None:
         for segment in self.segments:
             if segment.packet.side == side and any(d.protocol != dcep.DCEP for d in segment.data()):
+                return segment.packet
+        return None
+
+    def first_reply(self, side: int) -> Packet | None:
+        """Its first COOKIE-ACK or SACK, which shows that it could read what it was sent."""
+        for segment in self.segments:
+            types = {chunk.type for chunk in segment.chunks}
+            small = not types and segment.size in (_COOKIE_ACK_SIZE, _SACK_SIZE)
+            if segment.packet.side == side and (small or types & _REPLIES):
                 return segment.packet
         return None
 

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from warp.sctp.packet import ChunkType
+from warp.stun import Class
 from warp.trace.facts import Facts, frames, sentence
 from warp.trace.flights import Flight, Stage
-from warp.trace.ice import SIDES
+from warp.trace.ice import kind_of
 from warp.trace.model import Cause, Phase, Saving
 from warp.trace.packets import Packet
-from warp.trace.waits import Wait, Why, unanswered
+from warp.trace.waits import Wait, Why, missed_checks
 
 _CAUSES: dict[Why, Cause] = {
     "loss": "timer",
@@ -49,37 +50,28 @@ class _Budget:
 
     def ice(self, hello: Flight | None) -> None:
         """Until the hello leaves."""
-        facts, slack = self._facts, self._facts.timing.slack
-        if hello and (hello.firsts[0].embedded and facts.sped is not False):
-            self.advance(
-                hello.start, "Wait for a check to carry the hello", "pacing", *hello.firsts[:1]
-            )
+        facts, timing = self._facts, self._facts.timing
+        if late := missed_checks(facts):
+            self.advance(late[0][0].time, "Wait for the first check", "pacing", late[0][0])
+            self.advance(late[1], "Checks go unanswered", "timer", *late[0])
+        if hello and hello.firsts[0].embedded and facts.sped is not False:
+            first = hello.firsts[0]
+            if kind_of(first) is Class.SUCCESS and not timing.near(hello.side):
+                self.advance(hello.start, "A check fetches the hello", "round-trip", first)
+            self.advance(hello.start, "Wait for a check to carry the hello", "pacing", first)
             return
-        sides = [hello.side] if hello and facts.ice.checks[hello.side] else SIDES
-        checks = [check for side in sides for check in facts.ice.checks[side] if check.success]
-        if not checks:
+        valid = (hello and facts.ice.valid(hello.side)) or facts.ice.done
+        if valid is None:
             return
-        check = min(checks, key=lambda check: check.responses[0].time)
-        side, end = check.request.side, hello.start if hello else facts.end
-        delay = facts.timing.delay(1 - side) or 0
-        sent = min(check.responses[0].time - delay, end)
-        if sent > slack:
-            missed = [c.request for c in unanswered(facts, side) if c.request.time < sent]
-            label = (
-                "Checks go unanswered"
-                if missed or len(check.requests) > 1
-                else "Wait for a check on a working pair"
-            )
-            self.advance(sent, label, "timer" if missed else "pacing", *missed, check.request)
+        end = hello.start if hello else facts.end
+        sent = min(valid.time - (timing.delay(valid.side) or 0), end)
+        if sent - self.now > timing.slack:
+            self.advance(sent, "Wait for a check on a working pair", "pacing", valid)
         # The hello leaves once its sender has the response. A lite sender needs only the check.
-        back = facts.timing.delay(side) or 0 if hello and side == hello.side else 0
-        ready = min(check.responses[0].time + back, end)
+        back = timing.delay(hello.side) if hello and hello.side != valid.side else None
+        ready = min(valid.time + (back or 0), end)
         self.advance(
-            end if hello and end - ready <= slack else ready,
-            ICE,
-            "round-trip",
-            check.request,
-            check.success,
+            end if hello and end - ready <= timing.slack else ready, ICE, "round-trip", valid
         )
 
     def flight(self, flight: Flight, previous: Flight | None) -> None:

@@ -170,6 +170,9 @@ def find_flights(handshake: Handshake, sped: bool) -> dict[Stage, Flight]:
         return flights
     resumed = _is_resumed(handshake)
     for packet in handshake.packets:
+        if packet.surplus:
+            packet.repeat = "repeat"
+            continue
         by_stage: dict[Stage, list[Record]] = {}
         for record in packet.records:
             stage = _stage(packet, record, handshake, Stage.CLIENT in flights)

@@ -65,6 +65,7 @@ class Ice:
             success = stun.message.kind is Class.SUCCESS
             (self.successes if success else self.errors)[packet.side].append(packet)
             if check := self._transactions.get((1 - packet.side, stun.message.transaction)):
+                packet.surplus = len(check.responses) >= len(check.requests)
                 check.responses.append(packet)
 
     def __bool__(self) -> bool:
@@ -84,6 +85,11 @@ class Ice:
         """The first success response."""
         firsts = [successes[0] for successes in self.successes if successes]
         return min(firsts, key=lambda packet: packet.time, default=None)
+
+    def valid(self, side: int) -> Packet | None:
+        """The first success response to a check of its own."""
+        successes = (check.success for check in self.checks[side])
+        return min(filter(None, successes), key=lambda packet: packet.time, default=None)
 
     @property
     def disputed_ufrags(self) -> list[Packet]:

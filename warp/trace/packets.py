@@ -34,6 +34,8 @@ class Packet:
     dtls_size: int = 0
     records: list["Record"] = field(default_factory=list)
     repeat: Literal["retransmission", "repeat"] | None = None
+    surplus: bool = False
+    """A second response to one request, which its receiver drops unread."""
     lost: bool = False
     error: bool = False
 
@@ -89,8 +91,8 @@ def _drop_copies(packets: list[Packet]) -> tuple[list[Packet], list[int]]:
         else:
             latest[key] = packet.time
             originals.append(packet)
-    if any(packet.embedded for packet in originals) and all(p.kind is Kind.DTLS for p in copies):
-        return packets, []  # SPED's repeats can fall together. A duplicating path spares no STUN.
+    if any(packet.stun for packet in originals) and all(p.kind is Kind.DTLS for p in copies):
+        return packets, []  # A sender's repeats can fall together. Duplication spares no STUN.
     return originals, [packet.number for packet in copies]
 
 

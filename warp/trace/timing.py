@@ -97,11 +97,10 @@ def _flight_delays(
 def _heard_response(ice: Ice, handshake: Handshake, side: int) -> Iterator[float]:
     """An ICE-lite agent sends no checks to measure by. But its peer nominates, or sends bare
     DTLS, only once it has a response."""
-    checks = ice.checks[side]
-    answered = [success.time for check in checks if (success := check.success)]
-    if not answered or ice.checks[1 - side]:
+    checks, valid = ice.checks[side], ice.valid(side)
+    if valid is None or ice.checks[1 - side]:
         return
-    first = min(answered)
+    first = valid.time
     signs = [packet.time for packet in handshake.packets if packet.side == side and not packet.stun]
     signs = signs[:1]
     if not has(checks[0].request, Attribute.USE_CANDIDATE):

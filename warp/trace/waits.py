@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from warp.stun import Attribute
+from warp.stun import Attribute, Class
 from warp.trace.facts import Facts
 from warp.trace.flights import BURST, Flight, Stage
-from warp.trace.ice import Check
+from warp.trace.ice import Check, kind_of
 from warp.trace.packets import Packet
 from warp.trace.timing import exchanges
 
@@ -92,8 +92,11 @@ def _between(facts: Facts, flight: Flight, answer: Flight) -> Wait | None:
     timer = [packet for packet in resent if packet.repeat == "retransmission"]
     if delay is None:
         return None
-    due = flight.end + delay
-    if answer.start - due <= timing.slack:
+    due, end = flight.end + delay, answer.start
+    ack = answer.stage is Stage.LAST and facts.handshake.version == "1.3"
+    if ack and (proof := facts.association.first_reply(answer.side)):
+        end = min(end, proof.time)  # The Finished had arrived, and nothing waits for its ACK.
+    if end - due <= timing.slack:
         return None
     why = _why_late(facts, flight, answer, resent, delay)
     if why == "loss" and not facts.sped and timer and not timing.near(answer.side):
@@ -101,7 +104,7 @@ def _between(facts: Facts, flight: Flight, answer: Flight) -> Wait | None:
         previous = [other for other in facts.flights.values() if other.stage < flight.stage][-1:]
         if len(flight.firsts) == 1 and any(other.retransmissions for other in previous):
             flight.firsts[0].lost = True
-    return Wait(flight, why, due, answer.start, [*flight.firsts, *resent, answer.firsts[0]])
+    return Wait(flight, why, due, end, [*flight.firsts, *resent, answer.firsts[0]])
 
 
 def _why_late(
@@ -116,12 +119,14 @@ def _why_late(
         if not prompted or facts.sped:
             return "slow"
         return "ignored" if _before_own_check(facts, flight) else "loss"
-    if _skips_numbers(facts, answer):
+    use = facts.first_use(answer.side)
+    overtaken = answer.stage is Stage.CLIENT and use and use.time < answer.start - timing.slack
+    if overtaken or _skips_numbers(facts, answer):
         return "loss"
     if not facts.sped:
         if timer and answer.stage is not Stage.RETRY and _plain_numbers(answer.firsts):
             # The answer's numbers show no loss of its own, so it must follow a retransmission.
-            timer = [packet for packet in timer if answer.start - packet.time >= 0.9 * delay]
+            timer = [packet for packet in timer if answer.start - packet.time >= 0.75 * delay]
         late = answer.start - flight.end - delay >= max(_SLOW, timing.rtt or 0)
         return "loss" if timer or (late and answer.stage is Stage.LAST) else "slow"
     if _acknowledged_early(facts, flight, answer):
@@ -141,11 +146,15 @@ def _before_hello(facts: Facts) -> Wait | None:
     hello = facts.flights.get(Stage.HELLO)
     if not hello or facts.timing.near(hello.side) or not _skips_numbers(facts, hello):
         return None
-    valid = next((check.success for check in facts.ice.checks[hello.side] if check.success), None)
-    delay = facts.timing.delay(hello.side)
-    if valid is None or delay is None or hello.start <= valid.time + delay + facts.timing.slack:
+    valid, delay = facts.ice.valid(hello.side), facts.timing.delay(hello.side)
+    if valid and delay is not None:
+        due = valid.time + delay
+    elif responses := facts.ice.successes[hello.side]:  # A lite agent starts as it first answers.
+        due = responses[0].time
+    else:
         return None
-    return Wait(hello, "loss", valid.time + delay, hello.start, hello.firsts, within=True)
+    late = hello.start > due + facts.timing.slack
+    return Wait(hello, "loss", due, hello.start, hello.firsts, within=True) if late else None
 
 
 def _skips_numbers(facts: Facts, flight: Flight) -> bool:
@@ -175,18 +184,41 @@ def _plain_numbers(packets: list[Packet]) -> set[int]:
 
 def _before_own_check(facts: Facts, flight: Flight) -> bool:
     """Whether it reached its receiver before any of the receiver's own checks had succeeded."""
-    checks = facts.ice.checks[1 - flight.side]
-    valid = [success.time for check in checks if (success := check.success)]
-    return bool(checks) and flight.start <= min(valid, default=flight.start)
+    valid = facts.ice.valid(1 - flight.side)
+    return flight.start <= valid.time if valid else bool(facts.ice.checks[1 - flight.side])
 
 
 def _awaited_check(facts: Facts, answer: Flight, delay: float) -> bool:
     """Whether its sender had no valid pair, for want of responses, until just before it left."""
-    checks = facts.ice.checks[answer.side]
-    valid = min((success.time for check in checks if (success := check.success)), default=None)
-    if valid is None or abs(answer.start - delay - valid) > _COINCIDENCE:
+    valid = facts.ice.valid(answer.side)
+    if valid is None or abs(answer.start - delay - valid.time) > _COINCIDENCE:
         return False
-    return any(check.request.time < valid for check in unanswered(facts, answer.side))
+    return any(check.request.time < valid.time for check in unanswered(facts, answer.side))
+
+
+def missed_checks(facts: Facts) -> tuple[list[Packet], float] | None:
+    """The unanswered checks that kept the hello waiting, and when the answered one left.
+
+    A hello waits for its sender's first response; that of a lite agent, for its first check. One
+    that rode those checks did not wait, and their loss is the handshake's.
+    """
+    hello, ice = facts.flights.get(Stage.HELLO), facts.ice
+    if hello is None or (facts.sped and kind_of(hello.firsts[0]) is Class.REQUEST):
+        return None
+    own = bool(ice.checks[hello.side]) and not (facts.sped and hello.firsts[0].embedded)
+    side = hello.side if own else 1 - hello.side
+    valid, delay = ice.valid(side), facts.timing.delay(1 - side)
+    if valid is None or delay is None:
+        return None
+    sent = min(valid.time - delay, hello.start)
+    checks = [check for check in ice.checks[side] if check.request.pair == valid.pair]
+    tries = [r for c in checks if c.success or not c.responses for r in c.requests]
+    missed = [request for request in tries if request.time < sent - facts.timing.slack]
+    answered = any(
+        c.success and c.success is not valid and c.request.time < sent - facts.timing.slack
+        for c in checks
+    )
+    return (missed, sent) if missed and not answered else None
 
 
 def _acknowledged_early(facts: Facts, flight: Flight, answer: Flight) -> bool:

@@ -15,6 +15,9 @@ import (
 
 const frame = 20 * time.Millisecond
 
+// The code points of TLS groups.
+const secp256r1, x25519, x25519MLKEM768 = 0x17, 0x1d, 0x11ec
+
 var opusSilence = []byte{0xf8, 0xff, 0xfe}
 
 // One side of one call, and what it has seen.
@@ -41,8 +44,10 @@ func (c *call) settings(uses func(string) bool) webrtc.SettingEngine {
 	engine.EnableSctpSnap(uses("snap"))
 	engine.SetDTLSInsecureSkipHelloVerify(!uses("cookie"))
 	if uses("p256-only") {
-		const secp256r1 = 23
 		engine.SetDTLSEllipticCurves(secp256r1)
+	} else if uses("post-quantum") {
+		// It sends a key share only for the first group, which by default is X25519.
+		engine.SetDTLSEllipticCurves(x25519MLKEM768, x25519, secp256r1)
 	}
 	if uses("dtls-1.2-only") {
 		limitToDTLS12(&engine)

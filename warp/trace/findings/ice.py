@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from warp.trace.facts import Facts, counted, duration, frames, sentence
-from warp.trace.flights import Stage
 from warp.trace.ice import SIDES, error_code
 from warp.trace.model import Finding, Severity
 from warp.trace.packets import Packet
 from warp.trace.progress import Progress, heard_peer
-from warp.trace.waits import unanswered
+from warp.trace.waits import missed_checks, unanswered
 
 _ROLE_CONFLICT = 487
 _BAD_CREDENTIALS = (400, 401, 430, 431, 432)
@@ -65,7 +64,9 @@ def delays(facts: Facts) -> Iterator[Finding]:
                 "Usually checks that overtook signalling. Deliver the description sooner.",
                 frames([*refused, accepted[0]]),
             )
-    yield from _late_start(facts)
+    if late := missed_checks(facts):
+        missed, sent = late
+        yield check_loss(facts, missed[0].side, missed, sent - missed[0].time)
 
 
 def malformed(facts: Facts) -> Iterator[Finding]:
@@ -168,25 +169,6 @@ def _deaf(facts: Facts, side: int) -> Finding | None:
         frames([*responses[:4], *later]),
         "inferred",
     )
-
-
-def _late_start(facts: Facts) -> Iterator[Finding]:
-    """Lost checks that kept the hello waiting. Those that carried it count as handshake loss."""
-    hello = facts.flights.get(Stage.HELLO)
-    if hello is None or (facts.sped and hello.firsts[0].embedded):
-        return
-    checks = facts.ice.checks[hello.side]
-    first = next((check for check in checks if check.success), None)
-    delay = facts.timing.delay(1 - hello.side)
-    if first is None or delay is None:
-        return
-    sent = first.responses[0].time - delay
-    tries = [r for c in checks for r in c.requests if r.pair == first.request.pair]
-    missed = [request for request in tries if request.time < sent - facts.timing.slack]
-    if missed and not any(
-        check.responses for check in checks if check.request.time < first.request.time
-    ):
-        yield check_loss(facts, hello.side, missed, sent - missed[0].time)
 
 
 def check_loss(facts: Facts, side: int, missed: list[Packet], cost: float) -> Finding:

@@ -8,6 +8,11 @@ from warp.trace.model import Finding
 
 _SETUP = 10.0
 """Seconds after the first SCTP packet in which an event still counts as part of the set-up."""
+_NOTABLE = 0.1
+_TIMER_ADVICE = (
+    "Start SCTP's timer from the RTT that ICE measured, and not at 1 to 3 s. "
+    "SNAP removes the handshake altogether."
+)
 _SNAP_ADVICE = (
     "Check that both sides have a data section, the same a=sctp-port, and the same view of "
     "a=sctp-init: it must be in both descriptions, with different values, or in neither."
@@ -25,7 +30,7 @@ def faults(facts: Facts) -> Iterator[Finding]:
             who = sentence(facts.who(packet.side))
             message = f"{who} aborted the SCTP association" + (f": {cause}." if cause else ".")
             yield Finding("sctp-abort", "warning", message, _SNAP_ADVICE, frames([packet]))
-    elif finding := _no_response(facts) or _loss(facts):
+    elif finding := _no_response(facts) or _loss(facts) or _overrun(facts):
         yield finding
 
 
@@ -63,9 +68,32 @@ def _loss(facts: Facts) -> Finding | None:
                 "warning",
                 f"{sentence(facts.who(first.side))} sent an SCTP {name} again after "
                 f"{duration(cost)}: it or its answer was lost, or came before the peer was ready.",
-                "Start SCTP's timer from the RTT that ICE measured, and not at 1 to 3 s. "
-                "SNAP removes the handshake altogether.",
+                _TIMER_ADVICE,
                 frames([first, again]),
                 cost=cost,
             )
     return None
+
+
+def _overrun(facts: Facts) -> Finding | None:
+    """Without keys, a retransmission shows only in a handshake of more than two round trips."""
+    association, rtt = facts.association, facts.timing.rtt
+    established, first = association.established, association.segments[0].packet
+    if (
+        association.readable
+        or facts.snap is not False
+        or not (established and facts.finished and rtt)
+    ):
+        return None
+    flights_end = max(flight.end for flight in facts.flights.values())
+    cost = established.time - max(first.time, flights_end) - 2 * rtt
+    if cost < max(_NOTABLE, rtt / 4) + facts.timing.slack:
+        return None
+    message = (
+        f"SCTP's handshake took {duration(cost)} more than its two round trips: a packet was "
+        "lost, or came before the peer was ready."
+    )
+    evidence = frames([first, established])
+    return Finding(
+        "sctp-retransmission", "warning", message, _TIMER_ADVICE, evidence, "inferred", cost
+    )

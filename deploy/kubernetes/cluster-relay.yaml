@@ -1,0 +1,60 @@
+# The way into cluster 1. It keeps no flows, so any pod can take any packet.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: cluster-relay
+spec:
+  replicas: 2
+  selector:
+    matchLabels: { app: cluster-relay }
+  template:
+    metadata:
+      labels: { app: cluster-relay }
+      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "9090" }
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        fsGroup: 10001
+        seccompProfile: { type: RuntimeDefault }
+      containers:
+        - name: relay
+          image: warp-webrtc:0.1.0
+          command: [warp, relay]
+          args:
+            - --config=/config/fleet.ini
+            - --route-keys=/route/route.keys
+            - --listen=0.0.0.0:3478
+            - --internal=0.0.0.0:9090
+            - --workers=2
+            - --cluster=1
+          ports:
+            - { name: calls, containerPort: 3478, protocol: UDP }
+            - { name: internal, containerPort: 9090 }
+          readinessProbe:
+            httpGet: { path: /healthz, port: internal }
+          # It goes on forwarding while the Service moves its traffic to another pod.
+          lifecycle:
+            preStop: { sleep: { seconds: 15 } }
+          resources:
+            requests: { cpu: "2", memory: 256Mi }
+            limits: { memory: 512Mi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: config, mountPath: /config, readOnly: true }
+            - { name: route, mountPath: /route, readOnly: true }
+      volumes:
+        - { name: config, configMap: { name: warp-fleet } }
+        - { name: route, secret: { secretName: warp-route-keys, defaultMode: 0440 } }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: cluster-relay
+spec:
+  selector: { app: cluster-relay }
+  ports: [{ name: calls, port: 3478, protocol: UDP, targetPort: calls }]

@@ -1,0 +1,197 @@
+"""Two-way Opus calls that one core carries with 99% of frames within 10 ms of schedule.
+
+Each server has a core to itself, and calls are added until it falls behind; the figure is the
+most that it carried. Each call sends and receives a frame every 20 ms, and neither side decodes.
+The transceiver also passes every frame to a backend and back, one WebSocket message each. aiortc
+echoes in its own process, and so does less.
+
+Lateness is taken outside both, from the kernel's arrival times at the client, against each call's
+own best-fitting 20 ms grid. A frame that does not come is late.
+"""
+
+import asyncio
+import gc
+import importlib
+import os
+import socket
+import struct
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import aiohttp
+
+from instant_connect.relay.worker import udp_socket
+from interop.bench import Result, Unavailable
+from interop.bench._fleet import FRAME_TIME, VOICE, Deployment, frame
+from interop.bench._processes import LOOPBACK, Process, free_port
+from warp import aio, dtls
+from warp.ice import make_candidate
+from warp.session import Session
+from warp.wire import Kind, classify
+
+ON_TIME = 0.010
+SHARE_ON_TIME = 0.99
+
+_LEAD = 10
+_SLOTS = 20
+"""The calls' frames are spread over this many moments of each 20 ms."""
+_SO_TIMESTAMP = 29
+_TIMEVAL = struct.Struct("ll")
+_FRAME = frame(0)
+
+
+class _Caller:
+    """It counts media without decrypting it, so that the load costs less than the server."""
+
+    def __init__(self, port: aio.Port, certificate: dtls.Certificate) -> None:
+        self.arrivals: list[float] = []
+        self.udp = udp_socket((LOOPBACK, 0))
+        self.udp.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMP, True)
+        self._address = self.udp.getsockname()
+        port.add_link(self._address, self.udp.sendto)
+        self.call = aio.Call(port, Session(certificate=certificate))
+        self.call.session.add_local_candidate(make_candidate(self._address), port.now())
+        self._track = self.call.add_track("audio")
+
+    def tick(self) -> None:
+        while True:
+            try:
+                data, stamps, _, source = self.udp.recvmsg(2048, 64)
+            except OSError:
+                break
+            if classify(data) is Kind.RTP:
+                seconds, microseconds = _TIMEVAL.unpack(stamps[0][2])
+                self.arrivals.append(seconds + microseconds / 1e6)
+            else:
+                self.call.port.deliver(data, source, self._address)
+        self._track.send(_FRAME, samples=960)
+
+
+def lateness(arrivals: list[float], start: float, count: int) -> list[float]:
+    """For each of the first `count` frames from `start` on."""
+    times = [time for time in arrivals if time >= start][:count]
+    offsets = [time - number * FRAME_TIME for number, time in enumerate(times)]
+    best = min(offsets, default=0.0)
+    return [offset - best for offset in offsets] + [float("inf")] * (count - len(times))
+
+
+class _Load:
+    def __init__(self, port: aio.Port, http: aiohttp.ClientSession, url: str) -> None:
+        self.callers: list[_Caller] = []
+        self._port, self._http, self._url = port, http, url
+        self._certificate = dtls.Certificate.generate()
+        port.spawn(self._tick())
+
+    async def grow(self, count: int) -> None:
+        while len(self.callers) < count:
+            await asyncio.gather(*(self._dial() for _ in range(min(16, count - len(self.callers)))))
+
+    async def measure(self, server: Process, seconds: float) -> dict[str, Any]:
+        await asyncio.sleep(0.5)
+        for caller in self.callers:
+            caller.arrivals.clear()
+        start, cpu, own = time.time(), server.cpu_seconds(), time.process_time()
+        await asyncio.sleep(seconds + 0.1)
+        elapsed = time.time() - start
+        cpu, own = server.cpu_seconds() - cpu, time.process_time() - own
+        count = round(seconds / FRAME_TIME)
+        late = sorted(x for caller in self.callers for x in lateness(caller.arrivals, start, count))
+        return {
+            "calls": len(self.callers),
+            "on_time": round(sum(x <= ON_TIME for x in late) / len(late), 4),
+            "p99_ms": round(min(late[int(len(late) * SHARE_ON_TIME)], seconds) * 1000, 1),
+            "server_cpu": round(cpu / elapsed, 3),
+            "clients_cpu": round(own / elapsed, 3),
+            "server_megabytes": round(server.resident_bytes() / 1e6),
+        }
+
+    async def _dial(self) -> None:
+        self.callers.append(caller := _Caller(self._port, self._certificate))
+        async with self._http.post(self._url, data=caller.call.create_offer()) as response:
+            caller.call.accept_answer(await response.text())
+        await caller.call.connected()
+
+    async def _tick(self) -> None:
+        due, slot = self._port.now(), 0
+        while True:
+            for caller in self.callers[slot::_SLOTS]:
+                caller.tick()
+            self._port.flush()
+            due, slot = due + FRAME_TIME / _SLOTS, (slot + 1) % _SLOTS
+            await asyncio.sleep(due - self._port.now())
+
+
+async def _ramp(server: Process, address: str, seconds: float, limit: float) -> list[dict[str, Any]]:
+    """Each step adds a tenth of the core, by the cost so far. Three failures in a row end it."""
+    steps: list[dict[str, Any]] = []
+    async with aio.Port() as port, aiohttp.ClientSession(raise_for_status=True) as http:
+        load, count, failures = _Load(port, http, f"http://{address}/calls"), 20, 0
+        try:
+            async with asyncio.timeout(limit):
+                while failures < 3:
+                    await load.grow(count)
+                    steps.append(step := await load.measure(server, seconds))
+                    failures = 0 if step["on_time"] >= SHARE_ON_TIME else failures + 1
+                    share = step["server_cpu"]
+                    count = max(int(count * max(0.6, share + 0.1) / share), count + 1)
+        except (TimeoutError, aio.CallEnded):
+            pass
+    for caller in load.callers:
+        caller.udp.close()
+    return steps
+
+
+@contextmanager
+def _apart() -> Iterator[int]:
+    """Gives a core that this process, and those that it starts, now leave alone."""
+    cores = os.sched_getaffinity(0) if sys.platform == "linux" else set()
+    if len(cores) < 2:
+        raise Unavailable("it needs Linux and two cores")
+    os.sched_setaffinity(0, cores - {max(cores)})
+    gc.disable()
+    try:
+        yield max(cores)
+    finally:
+        gc.enable()
+        os.sched_setaffinity(0, cores)
+
+
+def _transceiver(stack: ExitStack) -> tuple[Process, str]:
+    fleet = stack.enter_context(Deployment({}))
+    fleet.sections["regions"] = {}
+    fleet.start_backend(lead=_LEAD)
+    server = fleet.start_transceiver(0, "--max-calls", 10_000)
+    server.expect(" is process ")
+    return server, fleet.signalling[0]
+
+
+def _aiortc(stack: ExitStack) -> tuple[Process, str]:
+    port = free_port()
+    server = stack.enter_context(Process([*VOICE, "aiortc", port, _LEAD]))
+    server.expect("Running on")
+    return server, f"{LOOPBACK}:{port}"
+
+
+def run(quick: bool) -> Result:
+    version = importlib.import_module("aiortc").__version__
+    details: dict[str, Any] = {}
+    best = {}
+    with _apart() as core:
+        for name, start in ("ours", _transceiver), ("aiortc", _aiortc):
+            with ExitStack() as stack:
+                server, address = start(stack)
+                server.pin(core)
+                steps = asyncio.run(_ramp(server, address, *((1, 18) if quick else (5, 150))))
+            best[name] = max((s["calls"] for s in steps if s["on_time"] >= SHARE_ON_TIME), default=0)
+            details[name] = {f"{step.pop('calls')} calls": step for step in steps}
+    return Result(
+        unit="calls per core",
+        ours=best["ours"],
+        baseline=best["aiortc"],
+        baseline_name=f"aiortc {version}",
+        higher_is_better=True,
+        details=details,
+    )

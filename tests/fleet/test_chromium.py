@@ -1,0 +1,39 @@
+from interop.bench._serve import Page
+from interop.bench.fleet import TRANSCEIVERS, ServedFleet
+from interop.net import Link
+from tests.fleet.support import eventually
+from tests.interop import fixtures
+
+
+async def test_one_packet_through_two_relays_brings_hello_from_the_right_transceiver():
+    with fixtures.network(rtt=0.1) as net, (served := ServedFleet(net)).fleet as fleet:
+        async with fixtures.chromium(net.client, warp=True, post_quantum=False) as browser:
+            await served.start()
+            page = Page(browser, served)
+            await page.open()
+            await page.prepare("instant", silent=True)
+            first = []
+
+            def all_but_the_first(_, datagram):
+                if datagram.source[0] != net.client.ip:
+                    return False
+                if not first and datagram.destination[0] == net.server.ip:
+                    first.append(datagram)
+                    return False
+                return True
+
+            # The server never hears from the client again, so there can be no second round trip.
+            net.reset(Link(rtt=0.1, drop=all_but_the_first))
+            call = await page.click()
+            assert (call["first"], call["instant"]) == ("hello", True)
+            assert "{}:{}".format(*first[0].destination) == fleet.edge
+            net.link = Link(rtt=0.1)
+            assert (await page.echo())[0] == "ping"
+
+            async def metric(number, name):
+                served.url = f"http://{fleet.internal[number]}"
+                return await served.metric(name)
+
+            last = TRANSCEIVERS - 1
+            await eventually(lambda: metric(last, "warp_frame_lateness_seconds_count"))
+            assert [await metric(n, "warp_packets_total") for n in range(last)] == [0] * last

@@ -1,0 +1,117 @@
+"""The pacer on a virtual clock."""
+
+import math
+
+import pytest
+
+from instant_connect.transceiver import pacer
+from instant_connect.transceiver.pacer import Pacer, Player, Source
+from instant_connect.transceiver.protocol import Frame, Mark
+
+
+class Rig:
+    def __init__(self):
+        self.now, self.timer, self.log, self.open = 0.0, math.inf, [], True
+        self.pacer = Pacer(lambda: self.now, lambda when: setattr(self, "timer", when))
+        self.player = Player(self.pacer, self.send)
+
+    def send(self, frame):
+        if allowed := self.open or frame.early:
+            self.note(frame.payload)
+        return allowed
+
+    def note(self, what):
+        self.log.append((round(self.now * 1000), what))
+
+    def source(self, player=None):
+        source = Source(self.note, lambda: self.note("room"))
+        (player or self.player).sources.append(source)
+        return source
+
+    def put(self, source, *items, ms=20, early=False):
+        source.queue += [i if isinstance(i, Mark) else Frame(i, 48 * ms, early) for i in items]
+        self.player.wake()
+
+    def run(self, until, late=0.0):
+        while self.timer + late <= until:
+            self.now, self.timer = self.timer + late, math.inf
+            self.pacer.run()
+        self.now = until
+
+
+@pytest.fixture
+def rig():
+    return Rig()
+
+
+def test_a_burst_leaves_at_the_pace_of_its_frames(rig):
+    source = rig.source()
+    rig.put(source, "a", "b")
+    rig.put(source, "long", ms=60)
+    rig.put(source, "c", Mark("done"))
+    rig.run(1)
+    assert rig.log == [(0, "a"), (20, "b"), (40, "long"), (100, "c"), (120, "done")]
+
+
+def test_after_silence_a_frame_leaves_at_once_and_earns_no_burst(rig):
+    source = rig.source()
+    rig.put(source, "a")
+    rig.run(0.005)
+    rig.put(source, "b")
+    rig.run(1)
+    rig.put(source, "c", "d")
+    rig.run(2)
+    assert rig.log == [(0, "a"), (20, "b"), (1000, "c"), (1020, "d")]
+    assert rig.pacer.total_lateness == 0
+
+
+def test_late_timers_do_not_add_up(rig):
+    rig.put(rig.source(), *range(501))
+    rig.run(20, late=0.003)
+    assert rig.log[-1] == (10_003, 500)
+    assert rig.pacer.lateness[:4] == [1, 0, 500, 0]
+
+
+@pytest.mark.parametrize(("pause", "times"), [(0.05, [70, 70, 70, 80]), (1, [1020, 1040, 1060, 1080])])
+def test_a_short_pause_is_caught_up_and_a_long_one_is_not(rig, pause, times):
+    rig.put(rig.source(), *"abcde")
+    rig.run(0.0201 + pause, late=pause)
+    rig.run(5)
+    assert [time for time, _ in rig.log[1:]] == times
+
+
+def test_the_next_source_starts_in_the_slot_after_the_last_frame(rig):
+    old, new = rig.source(), rig.source()
+    rig.put(new, "new 1", "new 2")
+    rig.put(old, "old 1", "old 2")
+    rig.run(0.03)
+    old.ended = True
+    rig.player.wake()
+    rig.run(1)
+    assert rig.log == [(0, "old 1"), (20, "old 2"), (40, "new 1"), (60, "new 2")]
+
+
+def test_frames_wait_for_the_call_unless_they_are_early(rig):
+    source, rig.open = rig.source(), False
+    rig.put(source, "early", early=True)
+    rig.put(source, "secret", "more")
+    rig.run(0.2)
+    rig.open = True
+    rig.player.wake()
+    rig.run(1)
+    assert rig.log == [(0, "early"), (200, "secret"), (220, "more")]
+
+
+def test_a_full_source_is_told_of_room(rig):
+    rig.put(rig.source(), *range(pacer.MAX_QUEUED))
+    rig.run(1)
+    assert [entry for entry in rig.log if entry[1] == "room"] == [(0, "room")]
+
+
+def test_a_call_with_a_long_queue_or_none_moves_no_other(rig):
+    rig.put(rig.source(), *range(1000))
+    rig.run(0.007)
+    rig.player = Player(rig.pacer, rig.send)
+    rig.put(rig.source(), "a", "b", "c")
+    rig.run(30)
+    assert [entry for entry in rig.log if isinstance(entry[1], str)] == [(7, "a"), (27, "b"), (47, "c")]
