@@ -51,7 +51,9 @@ def test_every_packet_twice_counts_once(name):
 @pytest.mark.parametrize("name", CONNECTED)
 def test_a_capture_merged_with_a_late_copy_of_itself(name):
     frames = load(name).frames
-    merged = sorted([*frames, *(f._replace(time=f.time + 0.025) for f in frames)], key=lambda f: f.time)
+    merged = sorted(
+        [*frames, *(f._replace(time=f.time + 0.025) for f in frames)], key=lambda f: f.time
+    )
     assert essence(read(renumbered(merged))) == essence(read(frames))
 
 
@@ -67,7 +69,8 @@ def test_short_snaplens(name):
     for size in 22, 26, 40, 54, 86, 158, 214, 470:
         cut = [frame._replace(payload=frame.payload[:size]) for frame in load(name).frames]
         session = read(cut, **load(name).inputs)
-        assert_nothing_false(session, name, "truncated-capture")
+        vaguer = ["ice-rejected"] if size < 30 else []  # The error's code is cut off.
+        assert_nothing_false(session, name, "truncated-capture", *vaguer)
         if size < 100:
             assert "truncated-capture" in codes(session)
         if name in CONNECTED:
@@ -119,13 +122,23 @@ def test_many_calls_among_other_traffic():
         frames = load(name).frames
         shift = 1e9 + index * 0.03 - frames[0].time
         moved = [
-            Datagram(f.time + shift, (f.source[0], f.source[1] ^ index), (f.destination[0], f.destination[1] ^ index), f.payload)
+            Datagram(
+                f.time + shift,
+                (f.source[0], f.source[1] ^ index),
+                (f.destination[0], f.destination[1] ^ index),
+                f.payload,
+            )
             for f in frames
         ]
         expected[read(frames).peers[0].ufrag, read(frames).peers[1].ufrag] = essence(read(moved))
         mixed += moved
     noise = [
-        Datagram(1e9 + rng.random(), ("192.0.2.9", rng.randrange(1024, 65536)), ("192.0.2.53", 53), rng.randbytes(rng.randrange(80)))
+        Datagram(
+            1e9 + rng.random(),
+            ("192.0.2.9", rng.randrange(1024, 65536)),
+            ("192.0.2.53", 53),
+            rng.randbytes(rng.randrange(80)),
+        )
         for _ in range(3000)
     ]
     analysis = trace.analyse(sorted(mixed + noise))
@@ -145,6 +158,8 @@ def test_a_file_cut_mid_packet_keeps_what_precedes():
 def test_embedded_secrets_are_used():
     recording = load("chromium-aiortc")
     file = io.BytesIO()
-    write_pcapng(file, [Datagram(*frame[1:5]) for frame in recording.frames], recording.inputs["keylog"])
+    write_pcapng(
+        file, [Datagram(*frame[1:5]) for frame in recording.frames], recording.inputs["keylog"]
+    )
     file.seek(0)
     assert trace.analyse_file(file).sessions[0].decrypted

@@ -35,7 +35,9 @@ class Facts:
         embedding = any(packet.embedded for packet in self.packets)
         self.flights = find_flights(self.handshake, embedding)
         self.pair = self._busiest_pair()
-        self.timing = measure(self.ice, self.flights, self.handshake, self.pair)
+        # Where the start is missing, a flight's first copy in the capture may not be its first.
+        timed = {} if self.ice.answers_unseen else self.flights
+        self.timing = measure(self.ice, timed, self.handshake, self.pair)
         self.offerer, self.sdp = self._match(offer, answer)
 
     def name(self, side: int) -> str:
@@ -108,11 +110,11 @@ class Facts:
 
     @cached_property
     def joined_late(self) -> bool:
-        """Whether the capture lacks the start of a handshake that evidently took place."""
+        """Whether the capture lacks the start of a set-up that evidently took place."""
         if self.saw_handshake:
             first = next(iter(self.flights), Stage.CLIENT)
             blind = len(self.senders) == 1 or any(p.cut for p in self.handshake.packets)
-            return first is not Stage.HELLO and not blind
+            return self.ice.answers_unseen or (first is not Stage.HELLO and not blind)
         return any(self.first_use(side) for side in SIDES)
 
     @cached_property

@@ -14,6 +14,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from warp.dtls.fragments import HEADER_SIZE
 from warp.dtls.messages import RETRY_RANDOM, MessageType, message_name
 from warp.trace.handshake import Handshake, Message
 from warp.trace.packets import Packet
@@ -66,13 +67,14 @@ class Flight:
 
     @property
     def cut(self) -> bool:
-        """Whether a snaplen hid some of its headers."""
         return any(packet.cut for packet in self.firsts)
 
     @property
     def hole(self) -> int:
         """Bytes of its readable messages that never came."""
-        return 0 if self.cut else sum(missing.bit_count() for missing in self.missing.values())
+        if any(map(_hides_headers, self.firsts)):
+            return 0
+        return sum(missing.bit_count() for missing in self.missing.values())
 
     @property
     def headless(self) -> bool:
@@ -240,6 +242,17 @@ def _name(stage: Stage, handshake: Handshake) -> str:
         Stage.CLIENT: "Finished flight",
         Stage.LAST: "ACK" if modern else "last Finished",
     }[stage]
+
+
+def _hides_headers(packet: Packet) -> bool:
+    """Whether a snaplen may have hidden fragments, in this datagram or in checks like it."""
+    if not packet.cut:
+        return False
+    shown = sum(
+        len(record.raw.header) + sum(HEADER_SIZE + piece.size for piece in record.pieces)
+        for record in packet.records
+    )
+    return packet.embedded or shown < packet.dtls_size
 
 
 def _identity(record: Record) -> bytes:

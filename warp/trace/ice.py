@@ -1,7 +1,7 @@
 """What a call's checks show: who answered whom, how fast, on which pairs, and with SPED or not."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from warp.parameters import Description
 from warp.stun import Attribute, Class
@@ -12,6 +12,8 @@ from warp.trace.packets import Packet
 SIDES = (0, 1)
 Sdp = tuple[Description | None, Description | None]
 """Each side's own description."""
+_OPENING = 1.0
+"""Seconds. An answer that comes later than this into a capture had its cause in it."""
 
 
 @dataclass(eq=False, slots=True)
@@ -47,7 +49,8 @@ class Check:
 class Ice:
     """Lists that are indexed by side hold what that side sent."""
 
-    def __init__(self, packets: Iterable[Packet]) -> None:
+    def __init__(self, packets: list[Packet]) -> None:
+        self._packets = packets
         self.messages: tuple[list[Packet], list[Packet]] = ([], [])
         self.checks: tuple[list[Check], list[Check]] = ([], [])
         self.successes: tuple[list[Packet], list[Packet]] = ([], [])
@@ -90,6 +93,27 @@ class Ice:
         """The first success response to a check of its own."""
         successes = (check.success for check in self.checks[side])
         return min(filter(None, successes), key=lambda packet: packet.time, default=None)
+
+    @cached_property
+    def answers_unseen(self) -> bool:
+        """Whether an early message answers or acknowledges something from before the capture."""
+        if not all(self.messages):
+            return False
+        opening = [packet for packet in self._packets if packet.time < _OPENING]
+        blind = any(packet.cut for packet in opening)
+        to_come = {packet.checksum for packet in opening if packet.dtls}
+        for packet in opening:
+            to_come.discard(packet.checksum)
+            if not packet.stun or packet.stun.malformed:
+                continue
+            message = packet.stun.message
+            asked = (1 - packet.side, message.transaction) in self._transactions
+            if message.kind is Class.SUCCESS and not asked:
+                return True
+            acks = message.attributes.get(Attribute.DTLS_IN_STUN_ACK, b"")
+            if not blind and any(acks[i : i + 4] in to_come for i in range(0, len(acks), 4)):
+                return True
+        return False
 
     @property
     def disputed_ufrags(self) -> list[Packet]:

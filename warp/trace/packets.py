@@ -1,5 +1,6 @@
 """Puts a call's frames in order of time, and drops the copies that no peer sent."""
 
+import zlib
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
@@ -46,6 +47,11 @@ class Packet:
     @property
     def embedded(self) -> bool:
         return self.stun is not None and self.dtls is not None
+
+    @property
+    def checksum(self) -> bytes:
+        """What acknowledges its DTLS datagram in SPED."""
+        return zlib.crc32(self.dtls or b"").to_bytes(4)
 
     @property
     def cut(self) -> bool:

@@ -98,7 +98,7 @@ def _heard_response(ice: Ice, handshake: Handshake, side: int) -> Iterator[float
     """An ICE-lite agent sends no checks to measure by. But its peer nominates, or sends bare
     DTLS, only once it has a response."""
     checks, valid = ice.checks[side], ice.valid(side)
-    if valid is None or ice.checks[1 - side]:
+    if valid is None or ice.checks[1 - side] or ice.answers_unseen:
         return
     first = valid.time
     signs = [packet.time for packet in handshake.packets if packet.side == side and not packet.stun]

@@ -1,6 +1,5 @@
 """Explains each wait in a handshake that the path alone does not: loss, pacing or a slow peer."""
 
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -37,6 +36,8 @@ class Wait:
 
 def find_waits(facts: Facts) -> list[Wait]:
     """Also marks the packets that were evidently lost."""
+    if facts.joined_late:
+        return []
     waits = [_within(facts, flight) for flight in facts.flights.values()]
     waits += [_between(facts, flight, answer) for flight, answer in exchanges(facts.flights)]
     waits.append(_before_hello(facts))
@@ -73,7 +74,9 @@ def _within(facts: Facts, flight: Flight) -> Wait | None:
     timer = any(packet.repeat == "retransmission" for packet in resent)
     long = end - start >= max(_SLOW, 0.9 * (facts.timing.rtt or 0))
     why: Why
-    if facts.timing.near(flight.side):  # The capture has all that it sent.
+    if facts.sped and flight.cut:  # A snaplen hides which datagrams are repeats.
+        why = "pacing"
+    elif facts.timing.near(flight.side):  # The capture has all that it sent.
         why = "loss" if timer and not last.embedded else "pacing" if facts.sped else "slow"
     elif facts.sped:
         skipped = flight.overtaken or any(packet.time < end for packet in resent)
@@ -203,7 +206,9 @@ def missed_checks(facts: Facts) -> tuple[list[Packet], float] | None:
     that rode those checks did not wait, and their loss is the handshake's.
     """
     hello, ice = facts.flights.get(Stage.HELLO), facts.ice
-    if hello is None or (facts.sped and kind_of(hello.firsts[0]) is Class.REQUEST):
+    if hello is None or facts.joined_late:
+        return None
+    if facts.sped and kind_of(hello.firsts[0]) is Class.REQUEST:
         return None
     own = bool(ice.checks[hello.side]) and not (facts.sped and hello.firsts[0].embedded)
     side = hello.side if own else 1 - hello.side
@@ -225,7 +230,7 @@ def _acknowledged_early(facts: Facts, flight: Flight, answer: Flight) -> bool:
     """Whether SPED acknowledged a whole hello, time and again, with no answer to send."""
     if flight.stage not in (Stage.HELLO, Stage.SECOND_HELLO):
         return False
-    checksums = [zlib.crc32(packet.dtls or b"").to_bytes(4) for packet in flight.firsts]
+    checksums = [packet.checksum for packet in flight.firsts]
     empty_handed = [
         packet
         for packet in facts.ice.messages[answer.side]

@@ -68,6 +68,8 @@ def stalls(facts: Facts, progress: Progress) -> Iterator[Finding]:
     if progress.one_direction and not flight.broken:
         return
     failed = facts.gave_up(flight.start)
+    if not failed and facts.end - flight.start <= 2 * (facts.timing.rtt or 0):
+        return  # A hasty timer resends before any answer is due.
     if finding := black_hole(facts, flight, "error" if failed else "warning"):
         yield finding
     elif failed:

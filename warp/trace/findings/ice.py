@@ -89,7 +89,7 @@ def _errors(facts: Facts, side: int) -> list[Packet]:
 
 def _codes(errors: list[Packet]) -> str:
     codes = Counter(error_code(packet) for packet in errors).most_common(3)
-    return ", ".join("no code" if code is None else str(code) for code, _ in codes)
+    return ", ".join("(code not captured)" if code is None else str(code) for code, _ in codes)
 
 
 def _refused(facts: Facts, side: int) -> Finding | None:

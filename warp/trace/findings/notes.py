@@ -36,7 +36,7 @@ def about_capture(facts: Facts, progress: Progress) -> Iterator[Finding]:
         message = "These checks have new ufrags, on the addresses of an earlier session."
         yield Finding("ice-restart", "info", message, "DTLS goes on from that session.", first)
     elif facts.joined_late:
-        message = "The capture lacks the start of the handshake, so there is no time budget."
+        message = "The capture lacks the start of the set-up, so there is no time budget."
         advice = "Start capturing before the call, on every interface that it may use."
         if not facts.handshake.packets:
             advice += " A call whose keys come from signalling (SDES) also looks like this."
@@ -72,8 +72,9 @@ def _about_inputs(facts: Facts, progress: Progress) -> Iterator[Finding]:
             frames(bad),
         )
     protected = [p for p, record in handshake.records() if record.protected and not p.cut]
-    if handshake.secrets and protected and not handshake.decrypted:
-        hello = handshake.server_hello
+    hello = handshake.server_hello
+    enough = hello or handshake.version == "1.3"  # DTLS 1.2's keys need the server's random.
+    if handshake.secrets and enough and protected and not handshake.decrypted:
         reason = "its secrets do not open the records"
         if hello and hello.suite not in SUITES:
             reason = f"{hellos.suite_name(hello.suite)} is not a suite that can be decrypted here"
