@@ -13,6 +13,7 @@ from warp.sctp import (
     Message,
     Outgoing,
     OutgoingReset,
+    Restarted,
     Stream,
     dcep,
 )
@@ -245,7 +246,9 @@ class Channels:
                 for stream in event.streams:
                     self._on_outgoing_reset(stream, event.performed)
             else:
-                self._on_closed(event)
+                self._close_all()
+                if not isinstance(event, Restarted):
+                    self._events.append(event)
         return self._events.popleft()
 
     def _free_id(self) -> int:
@@ -388,12 +391,13 @@ class Channels:
         else:
             self._events.append(ChannelClosed(channel))
 
-    def _on_closed(self, event: Closed) -> None:
+    def _close_all(self) -> None:
         for channel in (*self._channels.values(), *self._unassigned):
             self._forget(channel)
         self._unassigned.clear()
         self._held.clear()
-        self._events.append(event)
+        self._held_size = 0
+        self.set_backlog(self._backlog)
 
 
 def _cost(item: Message | IncomingReset) -> int:

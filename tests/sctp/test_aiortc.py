@@ -112,3 +112,21 @@ def test_a_lossy_path_carries_no_less_than_with_aiortc():
         return statistics.median(map(run_virtually, runs))
 
     assert median(Ours) >= median(Theirs)
+
+
+def test_a_peer_that_restarts_gets_a_new_association():
+    async def main():
+        ours, theirs = await connect(dtls_client=True)
+        old, _ = await open_channel(ours, theirs, "theirs")
+        await asyncio.sleep(1)
+        theirs = Theirs(dtls_client=False)
+        join(ours, theirs)
+        await theirs.start()
+        there = theirs.open(label="again")
+        await until(lambda: there.readyState == "open")
+        there.send("ping")
+        ours.send(ours.opened[-1], "pong")
+        await until(lambda: (ours.messages, theirs.messages) == (["ping"], ["pong"]))
+        assert old.state == "closed"
+
+    run_virtually(main())

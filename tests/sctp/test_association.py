@@ -92,13 +92,6 @@ def test_a_peer_that_ignores_snap_gets_the_handshake():
     assert pair.b.messages == ["hello"]
 
 
-def test_an_init_with_another_tag_changes_nothing():
-    pair = greet()
-    pair.b.inject(Init(99, 0, 9000), tag=0)
-    pair.run(1)
-    assert pair.b.messages == ["hello"] and not pair.b.chunks(ChunkType.INIT_ACK)
-
-
 def test_a_wrong_tag_port_or_checksum_is_dropped_and_counted():
     pair = Pair()
     abort = (Chunk(ChunkType.ABORT),)

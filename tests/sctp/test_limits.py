@@ -81,9 +81,15 @@ def test_outstanding_chunks_are_bounded():
     assert len(pair.a.data()) == sender.MAX_OUTSTANDING
 
 
-def test_a_peer_that_does_not_read_cannot_fill_our_memory():
+@pytest.mark.parametrize(("size", "count"), [(1000, 9), (1, 78), (0, 78)])
+def test_a_peer_that_does_not_read_cannot_fill_our_memory(size, count):
     pair = Pair(send_buffer=10000)
-    pair.a.send(pair.channel(), *[bytes(1000)] * 12)
+    channel = pair.channel()
+    for _ in range(3):
+        pair.run(1)
+        pair.a.send(channel, *[bytes(size)] * count)
+    assert pair.a.sctp.established
+    pair.a.send(channel, bytes(size))
     assert pair.a.sctp.reason.code == "send-buffer-full"
 
 

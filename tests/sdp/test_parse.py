@@ -22,7 +22,7 @@ from warp.parameters import (
     TransportParameters,
 )
 from warp.sdp.document import MAX_SECTIONS
-from warp.sdp.reader import MAX_CANDIDATES, MAX_FINGERPRINTS
+from warp.sdp.reader import MAX_CANDIDATES, MAX_FINGERPRINTS, MAX_OPTIONS
 from warp.sdp.sections import MAX_FEEDBACK, MAX_SSRCS
 
 OFFER = sample("chromium-warp-offer")
@@ -203,6 +203,7 @@ def test_what_is_ambiguous_or_damaged_gets_its_cause(text, cause):
         ("a=candidate:{} 1 udp 1 192.0.2.1 9 typ host", MAX_CANDIDATES - 1),
         ("a=ssrc:{} cname:x", MAX_SSRCS - 1),
         ("a=fingerprint:other-{} 00", MAX_FINGERPRINTS - 1),
+        ("a=ice-options:other-{}", MAX_OPTIONS - len(sdp.parse(OFFER).transport.options)),
     ],
 )
 def test_limits(line, room):

@@ -44,6 +44,8 @@ class Streams:
         self._cname = cname.encode()[:255]
         self._entropy = entropy
         self._sections: dict[str, MediaAgreement] = {}
+        self._by_ssrc: dict[int, Outbound] = {}
+        self._by_type: dict[int, tuple[str, int]] = {}
         self._unsignalled: list[int] = []
         self._feedback: list[Feedback] = []
         self._due: float | None = None
@@ -68,6 +70,9 @@ class Streams:
                 self.inbound[ssrc] = (
                     known if known and known.mid == mid else Inbound(mid, ssrc, rate)
                 )
+        # The peer chooses the number of sections, so no packet's cost may depend on it.
+        self._by_ssrc = {sender.ssrc: sender for sender in self.outbound.values()}
+        self._by_type = _index_payload_types(self._sections.values())
 
     def send_frame(
         self,
@@ -156,13 +161,12 @@ class Streams:
         except DecodeError:
             self.dropped += 1
             return []
-        senders = {sender.ssrc: sender for sender in self.outbound.values()}
         for packet in packets:
             if isinstance(packet, SenderReport) and (source := self.inbound.get(packet.ssrc)):
                 source.take_report(packet, now)
             if isinstance(packet, SenderReport | ReceiverReport):
                 for block in packet.blocks:
-                    if sender := senders.get(block.ssrc):
+                    if sender := self._by_ssrc.get(block.ssrc):
                         sender.take_block(block, now)
         return packets
 
@@ -204,22 +208,28 @@ class Streams:
         self._due = now + REPORT_INTERVAL * (0.5 + self._entropy(1)[0] / 256)
 
     def _adopt(self, packet: RtpPacket) -> Inbound | None:
-        """An unknown SSRC goes by its payload type, if only one section fits (RFC 9143 §9.2)."""
-        fitting = [
-            (section, codec)
-            for section in self._sections.values()
-            for codec in section.codecs
-            if section.receive and codec.payload_type == packet.payload_type
-        ]
-        fitting = [pair for pair in fitting if not pair[0].remote_ssrcs] or fitting
-        if len(fitting) != 1:
+        if packet.payload_type not in self._by_type:
             return None
-        section, codec = fitting[0]
+        mid, rate = self._by_type[packet.payload_type]
         self._unsignalled.append(packet.ssrc)
         if len(self._unsignalled) > MAX_UNSIGNALLED:
             del self.inbound[self._unsignalled.pop(0)]
-        self.inbound[packet.ssrc] = Inbound(section.mid, packet.ssrc, codec.clock_rate or 1)
+        self.inbound[packet.ssrc] = Inbound(mid, packet.ssrc, rate)
         return self.inbound[packet.ssrc]
+
+
+def _index_payload_types(sections: Iterable[MediaAgreement]) -> dict[int, tuple[str, int]]:
+    """The mid and clock rate for an unknown SSRC, where only one section fits (RFC 9143 §9.2)."""
+    users: dict[int, list[tuple[MediaAgreement, int]]] = {}
+    for section in sections:
+        for codec in section.codecs if section.receive else ():
+            users.setdefault(codec.payload_type, []).append((section, codec.clock_rate or 1))
+    index = {}
+    for payload_type, fitting in users.items():
+        (section, rate), *others = [pair for pair in fitting if not pair[0].remote_ssrcs] or fitting
+        if not others:
+            index[payload_type] = section.mid, rate
+    return index
 
 
 def _check_size(size: int) -> None:

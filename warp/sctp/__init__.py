@@ -6,7 +6,7 @@
 from warp.sctp.association import Association
 from warp.sctp.chunks import Init, parse_init
 from warp.sctp.config import SctpConfig
-from warp.sctp.events import Drained, Established, IncomingReset, Message, OutgoingReset
+from warp.sctp.events import Drained, Established, IncomingReset, Message, OutgoingReset, Restarted
 from warp.sctp.outbox import Outgoing, Stream
 from warp.sctp.packet import Chunk, ChunkType, Packet
 from warp.sctp.state import State
@@ -23,6 +23,7 @@ __all__ = [
     "Outgoing",
     "OutgoingReset",
     "Packet",
+    "Restarted",
     "SctpConfig",
     "State",
     "Stream",

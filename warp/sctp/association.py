@@ -22,7 +22,7 @@ from warp.sctp.chunks import (
     with_cause,
 )
 from warp.sctp.config import SctpConfig
-from warp.sctp.events import Established, Event, Message, Violation
+from warp.sctp.events import Established, Event, Message, Restarted, Violation
 from warp.sctp.handshake import MAX_REPORT, Handshake
 from warp.sctp.outbox import Outbox, Outgoing, Stream
 from warp.sctp.packet import (
@@ -180,6 +180,11 @@ class Association:
             self._receiver.backlog = size
             self._receiver.note_reading()
 
+    def on_path_change(self, now: float) -> None:
+        """The carrier has moved to another path, so what was learnt of the old one is void."""
+        if self._running:
+            self._sender.on_path_change(now)
+
     def shutdown(self) -> None:
         """Close once the peer has every queued message."""
         self._stopping = True
@@ -203,6 +208,9 @@ class Association:
             self._reassembly.held -= len(event.data) + OVERHEAD
             if self._running:
                 self._receiver.note_reading()
+        elif type(event) is Restarted:
+            self.streams = self._peer.streams[1]
+            self._resetting.clear()
         return event
 
     def receive(self, packet: bytes, now: float) -> None:
@@ -211,7 +219,7 @@ class Association:
         try:
             body = self._incoming.open(packet) if not self.reason else None
             if body is None:
-                self._on_stray(Packet.decode(packet))
+                self._on_stray(Packet.decode(packet), now)
             else:
                 self._heard = now
                 self._on_chunks(body, now)
@@ -354,6 +362,8 @@ class Association:
             return bool(kind & 0x80)
         elif self.established:
             self._on_established(chunk, now)
+        elif kind == ChunkType.ERROR and int.from_bytes(chunk.value[:2]) == Cause.STALE_COOKIE:
+            self._close(abort_reason(chunk))
         return True
 
     def _on_handshake(self, chunk: Chunk) -> bool:
@@ -399,7 +409,7 @@ class Association:
             case ChunkType.SHUTDOWN_COMPLETE if state is State.SHUTDOWN_ACK_SENT:
                 self._close(SHUT_DOWN_BY_PEER)
 
-    def _on_stray(self, packet: Packet) -> None:
+    def _on_stray(self, packet: Packet, now: float) -> None:
         """The few packets that are valid without our tag, or after the end (§8.4, §8.5.1)."""
         chunk = packet.chunks[0]
         if (packet.destination_port, packet.source_port) != self._ports:
@@ -409,15 +419,37 @@ class Association:
                 self._reply(Chunk(ChunkType.SHUTDOWN_COMPLETE, REFLECTED), packet.tag)
         elif chunk.type == ChunkType.INIT and not packet.tag and len(packet.chunks) == 1:
             peer = Init.decode(chunk)
-            # Another tag would be a restart, which WebRTC does with a new association instead.
-            if not self.established or peer.tag == self._peer.tag:
+            if self.state is State.SHUTDOWN_ACK_SENT:
+                self._retry.due = True
+            elif self.established and peer.tag != self._peer.tag:
+                self._reply(self._handshake.on_restart(peer), peer.tag)
+            else:
                 self._reply(self._handshake.on_init(peer), peer.tag)
+        elif chunk.type == ChunkType.COOKIE_ECHO:
+            self._restart(packet, now)
         elif not (self._running and chunk.flags & REFLECTED and packet.tag == self._peer.tag):
             raise DecodeError("wrong verification tag")
         elif chunk.type == ChunkType.ABORT:
             self._close(abort_reason(chunk))
         elif chunk.type == ChunkType.SHUTDOWN_COMPLETE and self.state is State.SHUTDOWN_ACK_SENT:
             self._close(SHUT_DOWN_BY_PEER)
+
+    def _restart(self, packet: Packet, now: float) -> None:
+        """The peer has lost its state: go on as a new association (§5.2.4 A)."""
+        new = self._handshake.successor
+        peer = new and packet.tag == new.local.tag and new.on_cookie(packet.chunks[0].value)
+        if not (new and peer) or self.state is State.SHUTDOWN_ACK_SENT:
+            raise DecodeError("wrong verification tag")
+        self._handshake, self._running = new, False
+        self._incoming = Envelope(*self._ports[::-1], new.local.tag)
+        self._outbox.restrict(0)
+        self._reassembly.clear()
+        self._resetting.clear()
+        self._meet(peer)
+        # Until the event is read, whatever is sent was meant for the old association.
+        self.streams = 0
+        self._establish(Restarted())
+        self.receive(packet.encode(), now)
 
     def _reply(self, chunk: Chunk, tag: int | None = None) -> None:
         if len(self._replies) < MAX_REPLIES:
@@ -437,9 +469,9 @@ class Association:
         self._receiver.backlog = self._backlog
         self._resets = Resets(self._events, tsn, peer)
 
-    def _establish(self) -> None:
+    def _establish(self, event: Event | None = None) -> None:
         self._enter(State.SHUTDOWN_PENDING if self._stopping else State.ESTABLISHED)
-        self._events.append(Established())
+        self._events.append(event or Established())
 
     def _enter(self, state: State, *, retry: bool = False) -> None:
         self.state = state

@@ -15,7 +15,7 @@ class SctpConfig:
     receive_window: int = 1 << 20
     """Bytes that the peer may send ahead of the application's reading. See `window`."""
     send_buffer: int = 64 << 20
-    """Bytes that may wait to be sent. Queueing a message on top of more ends the association."""
+    """Bytes that may wait to be sent, with 128 for each message. More ends the association."""
     max_channels: int = 4096
     """With this many channels open, the peer's further ones are refused."""
     congestion: Literal["cubic", "reno"] = "cubic"

@@ -15,6 +15,7 @@ class Congestion:
         "_beta",
         "_cubic",
         "_elapsed",
+        "_initial",
         "_packet",
         "_peak",
         "_prior",
@@ -29,9 +30,14 @@ class Congestion:
         self._cubic = config.congestion == "cubic"
         self._beta = _BETA[config.congestion]
         self._packet = packet
-        self.window = float(config.initial_window * packet)
+        self._initial = config.initial_window * packet
+        self.start(0)
+
+    def start(self, latest: int) -> None:
+        """Know nothing of the path. The packets up to `latest` took another."""
+        self.window = float(self._initial)
         self.threshold = math.inf
-        self._recover = 0
+        self._recover = latest
         """Losses up to this packet belong to the last reduction."""
         self._peak = self._prior = self._reno = self._rise = self._elapsed = 0.0
         """RFC 9438's W_max, cwnd_prior, W_est, K and t."""

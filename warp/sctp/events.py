@@ -6,6 +6,11 @@ from warp.reason import Closed
 
 
 @dataclass(slots=True)
+class Restarted:
+    """The peer has begun anew. What was under way is lost, and each `Stream` must be replaced."""
+
+
+@dataclass(slots=True)
 class Established:
     """The handshake is over, or SNAP has made it needless."""
 
@@ -41,7 +46,7 @@ class OutgoingReset:
     """False if the peer refused, or cannot reset streams."""
 
 
-Event = Established | Message | Drained | IncomingReset | OutgoingReset | Closed
+Event = Established | Restarted | Message | Drained | IncomingReset | OutgoingReset | Closed
 
 
 class Violation(Exception):

@@ -16,12 +16,14 @@ MAX_REPORT = 256
 
 
 class Handshake:
-    __slots__ = ("_cookie", "_entropy", "_offered", "echo", "local")
+    __slots__ = ("_cookie", "_entropy", "_offered", "echo", "local", "successor")
 
     def __init__(self, local: Init, entropy: Entropy) -> None:
         self.local = local
         self.echo = b""
         """The COOKIE-ECHO that we owe, once an INIT-ACK has come."""
+        self.successor: Handshake | None = None
+        """The handshake of a peer that seems to have restarted."""
         self._entropy = entropy
         self._cookie = b""
         self._offered: Init | None = None
@@ -31,6 +33,13 @@ class Handshake:
         if peer != self._offered:
             self._offered, self._cookie = peer, self._entropy(16)
         return dataclasses.replace(self.local, cookie=self._cookie).chunk(_report(peer))
+
+    def on_restart(self, peer: Init) -> Chunk:
+        """The INIT may be an old one, so nothing changes until its cookie returns (§5.2.2)."""
+        if self.successor is None:
+            tag = int.from_bytes(self._entropy(4)) or 1
+            self.successor = Handshake(dataclasses.replace(self.local, tag=tag), self._entropy)
+        return self.successor.on_init(peer)
 
     def on_init_ack(self, peer: Init) -> None:
         self.echo = Chunk(ChunkType.COOKIE_ECHO, 0, peer.cookie or b"").encode()

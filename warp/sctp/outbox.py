@@ -4,6 +4,7 @@ import math
 from collections import OrderedDict, deque
 
 from warp.sctp.events import Drained, Event
+from warp.sctp.reassembly import OVERHEAD
 
 
 class Stream:
@@ -79,6 +80,7 @@ class Outbox:
         self.current: Outgoing | None = None
         """The message that is partly sent. It is still at the head of its queue."""
         self.size = 0
+        """Unsent bytes, and `OVERHEAD` for each message so that tiny ones count."""
 
     @property
     def largest(self) -> int:
@@ -90,7 +92,7 @@ class Outbox:
         if queue is None:
             queue = self.queues[stream] = deque()
         queue.append(message)
-        self.size += len(message.data)
+        self.size += len(message.data) + OVERHEAD
         if message.counted:
             stream.buffered += len(message.data)
 
@@ -114,6 +116,7 @@ class Outbox:
             self.current = message
             return
         self.current = None
+        self.size -= OVERHEAD
         message.data = b""
         queue = self.queues[stream]
         queue.popleft()
@@ -125,6 +128,7 @@ class Outbox:
     def restrict(self, streams: int) -> None:
         """Forget the messages of all but so many streams."""
         for stream in [stream for stream in self.queues if stream.id >= streams]:
-            self.size -= sum(len(each.data) - each.offset for each in self.queues.pop(stream))
+            queue = self.queues.pop(stream)
+            self.size -= sum(len(each.data) - each.offset + OVERHEAD for each in queue)
             stream.buffered = 0
         self.current = None

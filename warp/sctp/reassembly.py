@@ -95,6 +95,11 @@ class Reassembly:
             self._next.pop(stream, None)
             self._events.extend(item[2] for item in sorted(self._waiting.pop(stream, ())))
 
+    def clear(self) -> None:
+        """Forget all that is not in the queue of events."""
+        self._parts, self._heads, self._tails, self._next, self._waiting = {}, {}, {}, {}, {}
+        self.held = sum(len(e.data) + OVERHEAD for e in self._events if isinstance(e, Message))
+
     def _join(self, tsn: int, flags: int, stream: int, data: bytes) -> _Run:
         self._parts[tsn] = data
         run = None if flags & BEGINNING else self._tails.pop(tsn - 1, None)

@@ -179,6 +179,15 @@ class Sender:
         """SHUTDOWN acknowledges like a SACK that says nothing of gaps or the window (§9.2)."""
         self.on_sack(Sack(cumulative, self._peer_window), now)
 
+    def on_path_change(self, now: float) -> None:
+        """Start afresh (RFC 8261 §6.1). If the old path had gone silent, resend without delay."""
+        self.congestion.start(self._packet)
+        if self._timeouts:
+            self._timeouts = self._probe = 0
+            self._lose_flight(now)
+            self._restart_timer(now)
+            self._advance_forward_point(repeat=True)
+
     def handle_timeout(self, now: float) -> None:
         if now >= self._loss_time:
             self._detect_losses(now)

@@ -20,6 +20,7 @@ from warp.sdp.sections import read_section
 
 MAX_CANDIDATES = 256
 MAX_FINGERPRINTS = 16
+MAX_OPTIONS = 32
 MAX_CREDENTIAL = 256
 """RFC 8839 §5.4, for the ufrag and the password alike."""
 
@@ -134,15 +135,17 @@ class Reading:
         fingerprints = self._attempt(self._read_fingerprints)
         setup = self._attempt(self._read_setup)
         candidates = self._attempt(self._read_candidates, tagged)
-        if not (ufrag and password and fingerprints and setup) or candidates is None:
+        options = self._attempt(self._read_options, tagged)
+        if not (ufrag and password and fingerprints and setup):
             return None
-        lines = self.document.session.every("ice-options") + tagged.every("ice-options")
+        if candidates is None or options is None:
+            return None
         return TransportParameters(
             ice=IceCredentials(ufrag, password),
             fingerprints=fingerprints,
             setup=setup,
             lite=bool(self.inherited("ice-lite")),
-            options=tuple(dict.fromkeys(" ".join(value for _, value in lines).lower().split())),
+            options=options,
             candidates=candidates,
             end_of_candidates=bool(self.inherited("end-of-candidates")),
         )
@@ -186,6 +189,14 @@ class Reading:
             return setup
         problem = f"a=setup must be actpass, active or passive, not {quote(value)}"
         raise SdpError(problem, at, "bad-setup")
+
+    def _read_options(self, tagged: Block) -> tuple[str, ...]:
+        options: dict[str, None] = {}
+        for at, value in self.document.session.every("ice-options") + tagged.every("ice-options"):
+            options.update(dict.fromkeys(value.lower().split()))
+            if len(options) > MAX_OPTIONS:
+                raise SdpError(f"there are more than {MAX_OPTIONS} ICE options", at, "too-large")
+        return tuple(options)
 
     def _read_candidates(self, tagged: Block) -> tuple[Candidate, ...]:
         lines = tagged.every("candidate")
