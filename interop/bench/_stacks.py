@@ -47,7 +47,9 @@ async def ours(edit: Edit = str) -> AsyncIterator[tuple[End, End]]:
 
 
 @asynccontextmanager
-async def ours_listening(listener: aio.Listener, edit: Edit = str) -> AsyncIterator[tuple[End, End]]:
+async def ours_listening(
+    listener: aio.Listener, edit: Edit = str
+) -> AsyncIterator[tuple[End, End]]:
     """As the library is meant to be used: the server keeps its port and its certificate."""
 
     async def signal(offer: str) -> str:

@@ -16,13 +16,13 @@ from interop.bench import Result
 from warp import aio
 
 _MANY, _FEW = 1000, 10
-_ECHOES_PER_ROUND = 2000
+_ECHOES_PER_ROUND = 500
 
 
 def run(quick: bool) -> Result:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(2 * _MANY, hard)), hard))
-    many, few = asyncio.run(_measure(rounds=9 if quick else 41))
+    many, few = asyncio.run(_measure(rounds=15 if quick else 101))
     return Result("µs CPU", many, few, f"with {_FEW} idle calls", False, {"idle_calls": _MANY})
 
 

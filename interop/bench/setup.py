@@ -1,7 +1,7 @@
 """CPU time to set up a call, pass a message each way and close it, both ends together.
 
-Our server keeps one port and one certificate for all its calls, which aiortc cannot do. The
-details give the cost without that advantage, and the floor that the cryptography sets for it.
+Each end has a port and a certificate of its own, because aiortc cannot share them. The details
+give our cost with a server that does, and the floor that the cryptography sets.
 """
 
 import statistics
@@ -22,10 +22,10 @@ _CALLS_PER_ROUND = 20
 def run(quick: bool) -> Result:
     times = run_confined(_measure(rounds=8 if quick else 40))
     details = {
-        "with a server port and certificate for each call": times["ours"],
+        "with one server port and certificate": times["listening"],
         "asymmetric cryptography alone": _cpu_ms(_asymmetric_work, 200),
     }
-    return Result("ms CPU", times["listening"], times["aiortc"], aiortc_name(), False, details)
+    return Result("ms CPU", times["ours"], times["aiortc"], aiortc_name(), False, details)
 
 
 async def _measure(rounds: int) -> dict[str, float]:
