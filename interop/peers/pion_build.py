@@ -12,12 +12,11 @@ _SOURCE = Path(__file__).with_name("pion")
 _IMPORT = b'"github.com/pion/webrtc/%s'
 
 
-def build(major: str) -> Path:
-    """The program for `v4` or `v5`. It lies in the user's cache directory."""
+def build(major: str, source: Path = _SOURCE) -> Path:
+    """The program in `source` for `v4` or `v5`. It lies in the user's cache directory."""
     files = {
         path.name: path.read_bytes().replace(_IMPORT % b"v4", _IMPORT % major.encode())
-        for path in sorted(_SOURCE.iterdir())
-        if path.suffix in (".go", ".mod", ".sum")
+        for path in sorted([*source.glob("*.go"), *_SOURCE.glob("go.*")])
     }
     digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:16]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "warp-webrtc"
