@@ -16,12 +16,20 @@ _WARM_UP = 40
 
 
 def run(quick: bool) -> Result:
+    baseline_name, calls = aiortc_name(), 200 if quick else 400
+    sizes = {name: _in_fresh_process(name, calls) for name in STACKS}
+    return Result("KiB", sizes["ours"], sizes["aiortc"], baseline_name, False, {"calls": calls})
+
+
+def ours_alone() -> float:
+    return _in_fresh_process("ours", 200)
+
+
+def _in_fresh_process(name: str, calls: int) -> float:
     if not _STATM.exists():
         raise Unavailable("it reads resident memory from Linux's /proc")
-    baseline_name, calls = aiortc_name(), 200 if quick else 400
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        sizes = {name: pool.submit(_measure, name, calls).result() for name in STACKS}
-    return Result("KiB", sizes["ours"], sizes["aiortc"], baseline_name, False, {"calls": calls})
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_measure, name, calls).result()
 
 
 def _measure(name: str, calls: int) -> float:

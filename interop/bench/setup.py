@@ -28,6 +28,10 @@ def run(quick: bool) -> Result:
     return Result("ms CPU", times["ours"], times["aiortc"], aiortc_name(), False, details)
 
 
+def ours_alone() -> float:
+    return statistics.median(run_confined(_round(STACKS["ours"])) for _ in range(9))
+
+
 async def _measure(rounds: int) -> dict[str, float]:
     """The stacks take turns, so that a busy machine slows both alike."""
     async with aio.listen(LOOPBACK) as listener:

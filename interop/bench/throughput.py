@@ -23,6 +23,10 @@ def run(quick: bool) -> Result:
     return Result("MB/s", fast["ours"], fast["aiortc"], aiortc_name(), True, details)
 
 
+def ours_alone() -> float:
+    return run_confined(_transfer(STACKS["ours"], str, seconds=3))
+
+
 async def _measure(quick: bool) -> tuple[dict[str, float], dict[str, float]]:
     fast: dict[str, list[float]] = {name: [] for name in STACKS}
     for _ in range(5 if quick else 11):
