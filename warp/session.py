@@ -35,6 +35,8 @@ from warp.sctp import Association
 from warp.transport import HANG_UP, Transport
 from warp.wire import Address, Datagram, Entropy
 
+__all__ = ["Features", "Session"]
+
 _RECORD_OVERHEAD = 37
 """DTLS 1.2's header, explicit nonce and tag: the most that any of our suites adds."""
 _MILESTONES: dict[type, str] = {
@@ -210,7 +212,7 @@ class Session:
     ) -> None:
         """Queue a message. It leaves once the peer is verified.
 
-        With `early=True` a server sends it a round trip sooner, to whoever knows the ICE password.
+        With `early=True` a server sends it a round trip sooner, to a peer that could be anyone.
         """
         self._require_open()
         self._channels.send(channel, message, now, early=early)
@@ -252,6 +254,10 @@ class Session:
         if possible := self._may_send_media(early=False):
             self.transport.send_rtcp(packet)
         return possible
+
+    def request_key_frame(self, mid: str, now: float) -> None:
+        """Ask the peer for a key frame of the video that it has been sending in a section."""
+        self.streams.request_key_frame(mid, now)
 
     def shutdown(self, now: float) -> None:
         """Close once the peer has all the messages sent so far."""
@@ -371,6 +377,8 @@ class Session:
                 self._sctp_touched = True
                 if isinstance(event, Closed):
                     self._sctp_running = False
+                elif isinstance(event, PathSelected) and "path" in self.milestones:
+                    self._sctp.on_path_change(now)
                 else:
                     self.milestones.setdefault(_MILESTONES[type(event)], now)
                 self._events.append(event)

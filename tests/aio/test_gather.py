@@ -125,3 +125,19 @@ async def test_mdns_names_are_resolved():
                 assert call.session.transport.path.remote == b.addresses[0]
         finally:
             await ice.unref_mdns_protocol(name)
+
+
+async def test_trickled_names_start_a_bounded_number_of_look_ups(monkeypatch):
+    started = []
+
+    async def never_resolves(port, machine, candidate):
+        started.append(candidate.host)
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr("warp.aio.remote._resolve", never_resolves)
+    async with await aio.Port.open(["127.0.0.1"]) as port:
+        call = aio.Call(port, Session())
+        for n in range(100):
+            call.add_remote_candidate(f"candidate:{n} 1 udp 1 host{n}.local 9 typ host")
+        await asyncio.sleep(0)
+    assert started == [f"host{n}.local" for n in range(16)]

@@ -137,3 +137,13 @@ def test_nothing_is_sent_and_no_timer_runs_before_the_answer():
     session.create_offer()
     assert session.poll_transmit(0) is None
     assert session.next_deadline() is None
+
+
+def test_data_that_waited_for_a_dead_path_leaves_as_soon_as_there_is_a_new_one():
+    peers = connected(a_at=[("198.51.100.1", 1), ("198.51.100.2", 1)])
+    peers.run(5)
+    dead = peers.a.path.local
+    peers.set_link(drop=lambda _, datagram: dead in (datagram.source, datagram.destination))
+    peers.a.send("waiting")
+    assert peers.run(30, lambda: peers.a.path.local != dead)
+    assert peers.run(0.11, lambda: "waiting" in peers.b.messages)

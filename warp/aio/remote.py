@@ -1,9 +1,11 @@
 """What a full agent's driver does about the peer's candidates: names, loopback and past RTTs."""
 
+import asyncio
 import dataclasses
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
+from weakref import WeakKeyDictionary
 
 from warp.aio.port import Machine, Port
 from warp.ice.candidates import is_loopback, is_name
@@ -12,10 +14,11 @@ from warp.session import Session
 from warp.transport import Transport
 
 _MAX_NAMES = 16
-"""mDNS names looked up for one description."""
+"""mDNS names that are being looked up for one call."""
 _MAX_REMEMBERED = 1024
 
 _rtts: OrderedDict[str, float] = OrderedDict()
+_lookups: WeakKeyDictionary[Machine, set[asyncio.Task[None]]] = WeakKeyDictionary()
 
 
 def reach(port: Port, machine: Machine, candidates: Sequence[Candidate]) -> None:
@@ -24,9 +27,9 @@ def reach(port: Port, machine: Machine, candidates: Sequence[Candidate]) -> None
     if transport.config.ice.lite:
         return
     usable = [candidate for candidate in candidates if candidate.protocol == "udp"]
-    for candidate in [named for named in usable if is_name(named.host)][:_MAX_NAMES]:
-        port.spawn(_resolve(port, machine, candidate))
     for candidate in usable:
+        if is_name(candidate.host):
+            _look_up(port, machine, candidate)
         if port.automatic and is_loopback(candidate.host):
             _bind_loopback(port, "::1" if ":" in candidate.host else "127.0.0.1")
         if candidate.host in _rtts and not transport.rtt.measured:
@@ -47,6 +50,14 @@ def _bind_loopback(port: Port, host: str) -> None:
     if all(address[0] != host for address in port.addresses):
         with suppress(OSError):  # A machine may have no IPv6.
             port.bind(host)
+
+
+def _look_up(port: Port, machine: Machine, candidate: Candidate) -> None:
+    running = _lookups.setdefault(machine, set())
+    if len(running) < _MAX_NAMES:
+        task = port.spawn(_resolve(port, machine, candidate))
+        running.add(task)
+        task.add_done_callback(running.discard)
 
 
 async def _resolve(port: Port, machine: Machine, candidate: Candidate) -> None:
