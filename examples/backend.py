@@ -2,7 +2,7 @@
 
     python examples/backend.py 9000
 
-It needs only aiohttp, and speaks all of docs/backend-protocol.md that a handover needs: the count
+It needs only aiohttp, and speaks all of docs/backend.md that a handover needs: the count
 of messages moves with the call. Put a model where the two echoes are.
 """
 

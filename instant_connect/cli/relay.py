@@ -94,7 +94,7 @@ def _check_redis(url: str) -> None:
 
         check_url(url)
     except ImportError:
-        fail("--redis needs the redis extra: pip install 'warp-webrtc[redis]'")
+        fail("--redis needs the redis extra: pip install '.[redis]' in the clone")
     except (ValueError, TypeError):
         fail("--redis: give a URL such as redis://HOST:6379/0")  # Not quoted: it has the password.
 

@@ -7,15 +7,16 @@ import asyncio
 import json
 import logging
 import secrets
-from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import suppress
 from typing import Literal
 
 import aiohttp
+import picows
 from yarl import URL
 
 from instant_connect.transceiver import protocol
+from instant_connect.transceiver.audio import AudioSocket, tls_context
 from instant_connect.transceiver.metrics import Metrics
 from instant_connect.transceiver.pacer import MAX_QUEUED, Player, Source
 from instant_connect.transceiver.protocol import Accept, Command, Input, Output, Ready, Released
@@ -31,15 +32,13 @@ CONNECT_TIMEOUT = 10.0
 """For the backend's `accept` and both sockets."""
 CLOSE_TIMEOUT = 2.0
 HEARTBEAT = 20.0
-MAX_INPUT = 100
-"""Frames that wait for a socket which takes no more. A further one replaces the oldest."""
 EVENTS_HIGH_WATER = 256 << 10
 """With more bytes of events waiting, the client's messages are left unread, which slows it."""
 MAX_EVENTS = 4 << 20
 """With more, the link is given up. Only a copy's reader, or a flood of errors, gets that far."""
 
-_BURST = 16
-"""Audio messages taken from one backend before every other task has had a turn."""
+_CLEAN = (1000, 0)
+"""Close codes: the normal one, and none at all, which is what JavaScript's `close()` sends."""
 
 log = logging.getLogger(__name__)
 
@@ -72,8 +71,7 @@ class Link:
         self._on_command = on_command
         self._events: Inbox[str] = Inbox()
         self._event_bytes = 0
-        self._input: deque[bytes] = deque(maxlen=MAX_INPUT)
-        self._input_waiter: asyncio.Future[None] | None = None
+        self._audio = AudioSocket(self._take_audio, self._has_room)
         self._changed = Signal()
         self._lifetime: asyncio.Timeout | None = None
         self._loop = asyncio.get_running_loop()
@@ -98,11 +96,8 @@ class Link:
             self._close_within(0)
 
     def send_audio(self, message: bytes) -> None:
-        if len(self._input) == MAX_INPUT and not self.closed:
+        if not (self._audio.send(message) or self.closed):
             self._metrics.dropped.inc()
-        self._input.append(message)
-        if (waiter := self._input_waiter) and not waiter.done():
-            waiter.set_result(None)
 
     def end_input(self) -> None:
         self.send_audio(bytes([Input.END]))
@@ -127,7 +122,7 @@ class Link:
             self._fail(f"it did not accept the call in {CONNECT_TIMEOUT:g} s")
         except* (_Broken, DecodeError) as errors:
             self._fail(str(errors.exceptions[0]))
-        except* (aiohttp.ClientError, OSError, ValueError) as errors:
+        except* (aiohttp.ClientError, picows.WSError, OSError, ValueError) as errors:
             # Their text can hold the URL, and that a secret.
             error = errors.exceptions[0]
             detail = getattr(error, "strerror", None) or getattr(error, "status", "")
@@ -146,7 +141,13 @@ class Link:
     async def _converse(self, http: aiohttp.ClientSession, url: URL, audio: bool) -> None:
         started = self._loop.time()
         async with (
-            self._dial(http, url, protocol.EVENTS, heartbeat=HEARTBEAT) as events,
+            http.ws_connect(
+                url.update_query(link=self.id),
+                protocols=[protocol.EVENTS],
+                heartbeat=HEARTBEAT,
+                max_msg_size=protocol.MAX_EVENT,
+                timeout=aiohttp.ClientWSTimeout(ws_close=CLOSE_TIMEOUT),
+            ) as events,
             asyncio.TaskGroup() as tasks,
         ):
             workers = [tasks.create_task(self._write_events(events))]
@@ -157,29 +158,18 @@ class Link:
             self._metrics.accept.observe(self._loop.time() - started)
             if audio:
                 url = URL(accept.audio_url) if accept.audio_url else url
-                workers.append(tasks.create_task(self._carry_audio(http, url)))
+                workers.append(tasks.create_task(self._carry_audio(url)))
             else:
                 self.source.ended = True
                 self._on_opened()
             await self._read_events(events)
-            if events.close_code != aiohttp.WSCloseCode.OK:
+            if events.close_code not in _CLEAN:
                 raise _Broken(f"its event socket closed with code {events.close_code}")
             # A farewell may still be on its way by the other socket.
             self._close_within(CLOSE_TIMEOUT)
             await self.until(lambda: self.source.ended)
             for worker in workers:
                 worker.cancel()
-
-    def _dial(
-        self, http: aiohttp.ClientSession, url: URL, name: str, heartbeat: float | None = None
-    ) -> AbstractAsyncContextManager[_Socket]:
-        return http.ws_connect(
-            url.update_query(link=self.id),
-            protocols=[name],
-            heartbeat=heartbeat,
-            max_msg_size=protocol.MAX_EVENT,
-            timeout=aiohttp.ClientWSTimeout(ws_close=CLOSE_TIMEOUT),
-        )
 
     async def _write_events(self, socket: _Socket) -> None:
         with suppress(ConnectionError):  # The reader learns why.
@@ -210,45 +200,27 @@ class Link:
             await self._on_command(self, command)
         self._notify()
 
-    async def _carry_audio(self, http: aiohttp.ClientSession, url: URL) -> None:
-        async with self._dial(http, url, protocol.AUDIO) as socket, asyncio.TaskGroup() as tasks:
-            self._on_opened()
-            writer = tasks.create_task(self._write_audio(socket))
-            await self._read_audio(socket)
-            writer.cancel()
-            if socket.close_code != aiohttp.WSCloseCode.OK:
-                raise _Broken(f"its audio socket closed with code {socket.close_code}")
-            self.end_output()
+    async def _carry_audio(self, url: URL) -> None:
+        url = url.update_query(link=self.id)
+        await self._audio.run(url, self._on_opened, lambda: self.until(self._has_room))
+        if self._audio.close_code not in _CLEAN:
+            raise _Broken(f"its audio socket closed with code {self._audio.close_code}")
+        self.end_output()
 
-    async def _write_audio(self, socket: _Socket) -> None:
-        with suppress(ConnectionError):
-            while True:
-                while self._input:
-                    await socket.send_bytes(self._input.popleft())
-                self._input_waiter = self._loop.create_future()
-                await self._input_waiter
+    def _has_room(self) -> bool:
+        return len(self.source.queue) < MAX_QUEUED
 
-    async def _read_audio(self, socket: _Socket) -> None:
-        queue, count = self.source.queue, 0
-        async for message in socket:
-            if message.type is aiohttp.WSMsgType.ERROR:
-                return
-            if self.audible and not self.source.ended:
-                self._take_audio(message.data)
-            if len(queue) >= MAX_QUEUED:
-                await self.until(lambda: len(queue) < MAX_QUEUED)
-            if (count := count + 1) % _BURST == 0:
-                await asyncio.sleep(0)
-
-    def _take_audio(self, data: object) -> None:
+    def _take_audio(self, data: bytes | None) -> None:
+        if self.source.ended or not self.audible:
+            return
         try:
-            if not isinstance(data, bytes):
+            if data is None:
                 raise DecodeError("audio must be a binary message")
             item = protocol.decode_audio(data)
         except DecodeError as error:
             self.refuse(str(error))
             return
-        if not isinstance(item, Output):
+        if type(item) is not Output:
             self.source.queue.append(item)
             self._player.wake()
         elif item is Output.END:
@@ -283,6 +255,5 @@ class Link:
 
 def session() -> aiohttp.ClientSession:
     """For all of a transceiver's links and requests."""
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
-    )
+    connector = aiohttp.TCPConnector(limit=0, ssl=tls_context())
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())

@@ -1,4 +1,4 @@
-"""What a backend and a transceiver say to each other; docs/backend-protocol.md is the reference."""
+"""What a backend and a transceiver say to each other; docs/backend.md is the reference."""
 
 import base64
 import json

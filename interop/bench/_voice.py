@@ -6,43 +6,58 @@ server that does the same.
 """
 
 import asyncio
+import json
 import sys
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
-from aiohttp import WSMsgType, web
+import picows
+from aiohttp import web
 
-from instant_connect.transceiver.protocol import AUDIO, EVENTS, INPUT, Input, Output
+from instant_connect.transceiver.protocol import INPUT, Input, Output
 
 _SILENCE = b"\xf8\xff\xfe"
-_FRAME = bytes([Output.FRAME])
+_FRAME, _LIVE = bytes([Output.FRAME]), int(Input.LIVE)
+_BINARY = picows.WSMsgType.BINARY
+_SUBPROTOCOL = "Sec-WebSocket-Protocol"
 
 
-def backend(lead: int) -> web.Application:
-    async def connect(request: web.Request) -> web.WebSocketResponse:
-        socket = web.WebSocketResponse(protocols=[EVENTS, AUDIO], compress=False)
-        await socket.prepare(request)
-        if socket.ws_protocol == EVENTS:
-            await socket.send_json({"type": "accept"})
-        unsent = lead
-        async for message in socket:
-            if message.type is WSMsgType.BINARY and message.data[0] == Input.LIVE:
-                while unsent:
-                    await socket.send_bytes(_FRAME + _SILENCE)
-                    unsent -= 1
-                await socket.send_bytes(_FRAME + message.data[INPUT.size :])
-            elif message.type is WSMsgType.TEXT:
-                match event := message.json():
-                    case {"type": "channel"}:
-                        await socket.send_json(event | {"type": "message", "text": "hello", "early": True})
-                    case {"type": "message"}:
-                        await socket.send_json(event)
-        return socket
+class _Backend(picows.WSListener):
+    """One socket. It must cost less than the transceiver, since it shares a core with the load."""
 
-    app = web.Application()
-    app.router.add_get("/", connect)
-    return app
+    def __init__(self, lead: int) -> None:
+        self._unsent = lead
+
+    def on_ws_frame(self, transport: picows.WSTransport, frame: picows.WSFrame) -> None:
+        data = frame.get_payload_as_bytes()
+        if frame.msg_type is _BINARY and data[0] == _LIVE:
+            while self._unsent:
+                transport.send(_BINARY, _FRAME + _SILENCE)
+                self._unsent -= 1
+            transport.send(_BINARY, _FRAME + data[INPUT.size :])
+        elif frame.msg_type is picows.WSMsgType.TEXT:
+            if reply := _reply(json.loads(data)):
+                transport.send(picows.WSMsgType.TEXT, json.dumps(reply).encode())
+        elif frame.msg_type is picows.WSMsgType.CLOSE:
+            transport.send_close(picows.WSCloseCode.OK)
+            transport.disconnect()
+
+
+def _reply(event: dict[str, Any]) -> dict[str, Any] | None:
+    hello = event | {"type": "message", "text": "hello", "early": True}
+    return {"start": {"type": "accept"}, "channel": hello, "message": event}.get(event["type"])
+
+
+async def backend(port: int, lead: int) -> None:
+    def accept(request: picows.WSUpgradeRequest) -> picows.WSUpgradeResponseWithListener:
+        chosen = {_SUBPROTOCOL: request.headers[_SUBPROTOCOL]}
+        response = picows.WSUpgradeResponse.create_101_response(chosen)
+        return picows.WSUpgradeResponseWithListener(response, _Backend(lead))
+
+    server = await picows.ws_create_server(accept, "127.0.0.1", port)
+    print("Running on", port)
+    await server.serve_forever()
 
 
 class _Undecoded:
@@ -104,5 +119,7 @@ def aiortc(lead: int) -> web.Application:
 
 if __name__ == "__main__":
     kind, port, lead = sys.argv[1:]
-    application = {"backend": backend, "aiortc": aiortc}[kind](int(lead))
-    web.run_app(application, host="127.0.0.1", port=int(port), access_log=None)
+    if kind == "backend":
+        asyncio.run(backend(int(port), int(lead)))
+    else:
+        web.run_app(aiortc(int(lead)), host="127.0.0.1", port=int(port), access_log=None)

@@ -38,6 +38,8 @@ SHARE_ON_TIME = 0.99
 _LEAD = 10
 _SLOTS = 20
 """The calls' frames are spread over this many moments of each 20 ms."""
+_READ_EVERY = 10
+"""Frames between reads. The kernel stamps each arrival, so a late read loses nothing."""
 _SO_TIMESTAMP = 29
 _TIMEVAL = struct.Struct("ll")
 _FRAME = frame(0)
@@ -55,8 +57,19 @@ class _Caller:
         self.call = aio.Call(port, Session(certificate=certificate))
         self.call.session.add_local_candidate(make_candidate(self._address), port.now())
         self._track = self.call.add_track("audio")
+        self._ticks = 0
 
-    def tick(self) -> None:
+    def tick(self, now: float) -> None:
+        session = self.call.session
+        self._ticks += 1
+        if self._ticks % _READ_EVERY == 0 or not session.transport.connected:
+            self.read()
+            self.call.port.wake(session)
+        if session.send_frame(self._track.mid or "", _FRAME, now, samples=960):
+            while datagram := session.poll_transmit(now):
+                self.udp.sendto(datagram.payload, datagram.destination)
+
+    def read(self) -> None:
         while True:
             try:
                 data, stamps, _, source = self.udp.recvmsg(2048, 64)
@@ -67,7 +80,6 @@ class _Caller:
                 self.arrivals.append(seconds + microseconds / 1e6)
             else:
                 self.call.port.deliver(data, source, self._address)
-        self._track.send(_FRAME, samples=960)
 
 
 def lateness(arrivals: list[float], start: float, count: int) -> list[float]:
@@ -97,6 +109,8 @@ class _Load:
         await asyncio.sleep(seconds + 0.1)
         elapsed = time.time() - start
         cpu, own = server.cpu_seconds() - cpu, time.process_time() - own
+        for caller in self.callers:
+            caller.read()
         count = round(seconds / FRAME_TIME)
         late = sorted(x for caller in self.callers for x in lateness(caller.arrivals, start, count))
         return {
@@ -118,13 +132,15 @@ class _Load:
         due, slot = self._port.now(), 0
         while True:
             for caller in self.callers[slot::_SLOTS]:
-                caller.tick()
+                caller.tick(self._port.now())
             self._port.flush()
             due, slot = due + FRAME_TIME / _SLOTS, (slot + 1) % _SLOTS
             await asyncio.sleep(due - self._port.now())
 
 
-async def _ramp(server: Process, address: str, seconds: float, limit: float) -> list[dict[str, Any]]:
+async def _ramp(
+    server: Process, address: str, seconds: float, limit: float
+) -> list[dict[str, Any]]:
     """Each step adds a tenth of the core, by the cost so far. Three failures in a row end it."""
     steps: list[dict[str, Any]] = []
     async with aio.Port() as port, aiohttp.ClientSession(raise_for_status=True) as http:
@@ -185,7 +201,9 @@ def run(quick: bool) -> Result:
                 server, address = start(stack)
                 server.pin(core)
                 steps = asyncio.run(_ramp(server, address, *((1, 18) if quick else (5, 150))))
-            best[name] = max((s["calls"] for s in steps if s["on_time"] >= SHARE_ON_TIME), default=0)
+            best[name] = max(
+                (s["calls"] for s in steps if s["on_time"] >= SHARE_ON_TIME), default=0
+            )
             details[name] = {f"{step.pop('calls')} calls": step for step in steps}
     return Result(
         unit="calls per core",

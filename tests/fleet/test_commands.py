@@ -93,7 +93,13 @@ def check_wiring(warp, commands, fleet, ports):
 
 def test_the_compose_file_fits_its_schema_and_its_commands_run(warp):
     needs.module("check_jsonschema")
-    validator = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", "vendor.compose-spec"]
+    validator = [
+        sys.executable,
+        "-m",
+        "check_jsonschema",
+        "--builtin-schema",
+        "vendor.compose-spec",
+    ]
     subprocess.run([*validator, DEPLOY / "compose.yaml"], check=True)
     services = needs.module("yaml").safe_load((DEPLOY / "compose.yaml").read_text())["services"]
     for line in services["keys"]["command"][-1].splitlines():

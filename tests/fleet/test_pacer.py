@@ -72,7 +72,9 @@ def test_late_timers_do_not_add_up(rig):
     assert rig.pacer.lateness[:4] == [1, 0, 500, 0]
 
 
-@pytest.mark.parametrize(("pause", "times"), [(0.05, [70, 70, 70, 80]), (1, [1020, 1040, 1060, 1080])])
+@pytest.mark.parametrize(
+    ("pause", "times"), [(0.05, [70, 70, 70, 80]), (1, [1020, 1040, 1060, 1080])]
+)
 def test_a_short_pause_is_caught_up_and_a_long_one_is_not(rig, pause, times):
     rig.put(rig.source(), *"abcde")
     rig.run(0.0201 + pause, late=pause)
@@ -114,4 +116,8 @@ def test_a_call_with_a_long_queue_or_none_moves_no_other(rig):
     rig.player = Player(rig.pacer, rig.send)
     rig.put(rig.source(), "a", "b", "c")
     rig.run(30)
-    assert [entry for entry in rig.log if isinstance(entry[1], str)] == [(7, "a"), (27, "b"), (47, "c")]
+    assert [entry for entry in rig.log if isinstance(entry[1], str)] == [
+        (7, "a"),
+        (27, "b"),
+        (47, "c"),
+    ]

@@ -42,8 +42,12 @@ async def fleet(backend, monkeypatch):
             address = LOOPBACK, int(internal.rpartition(":")[2])
             udp = stack.enter_context(udp_socket(address))
             watched = Watched(fleet.config, parse_transceiver_fleet)
-            node = await stack.enter_async_context(Transceiver(udp, Route(1, number), watched, fleet.keys))
-            await stack.enter_async_context(serving(node.internal_app(), socket.create_server(address)))
+            node = await stack.enter_async_context(
+                Transceiver(udp, Route(1, number), watched, fleet.keys)
+            )
+            await stack.enter_async_context(
+                serving(node.internal_app(), socket.create_server(address))
+            )
             public = await stack.enter_async_context(serving(node.public_app(authorise, token="t")))
             fleet.signalling[number] = public
             fleet.nodes.append(SimpleNamespace(service=node, watched=watched, address=address))
@@ -55,7 +59,9 @@ async def fleet(backend, monkeypatch):
             await eventually(lambda: all(n.watched.value not in old for n in fleet.nodes))
 
         async def dial(**options):
-            caller = await stack.enter_async_context(client(fleet.signalling[0], token="t", **options))
+            caller = await stack.enter_async_context(
+                client(fleet.signalling[0], token="t", **options)
+            )
             await caller.ready()
             return caller
 
@@ -63,7 +69,9 @@ async def fleet(backend, monkeypatch):
             return await (await dial(**options)).connect()
 
         fleet.change, fleet.dial, fleet.call = change, dial, call
-        fleet.move = lambda query, **kw: request("POST", f"http://{fleet.internal[0]}/handovers?{query}", **kw)
+        fleet.move = lambda query, **kw: request(
+            "POST", f"http://{fleet.internal[0]}/handovers?{query}", **kw
+        )
         yield fleet
 
 
@@ -141,7 +149,12 @@ async def test_a_backend_far_ahead_is_slowed_and_loses_nothing(fleet, backend, m
 
 async def test_a_backends_mistakes_are_explained_and_the_call_goes_on(fleet, backend):
     call, peer = await fleet.call(), await backend.peer()
-    for text in "{", "[]", '{"type": "dance"}', '{"type": "message", "channel": 0, "text": "\\ud800"}':
+    for text in (
+        "{",
+        "[]",
+        '{"type": "dance"}',
+        '{"type": "message", "channel": 0, "text": "\\ud800"}',
+    ):
         await peer.event_socket.send_str(text)
     await peer.event_socket.send_bytes(b"{}")
     await peer.send("message", channel=7, text="x")
@@ -151,7 +164,14 @@ async def test_a_backends_mistakes_are_explained_and_the_call_goes_on(fleet, bac
     await peer.next("error", 11)
     await Talker(call).hear(1)
     said = " ".join(event["message"] for event in peer.got("error"))
-    for cause in "JSON object", "'dance'", "no channel 7", "base64", "1100 bytes", "cannot be empty":
+    for cause in (
+        "JSON object",
+        "'dance'",
+        "no channel 7",
+        "base64",
+        "1100 bytes",
+        "cannot be empty",
+    ):
         assert cause in said
 
 
@@ -325,7 +345,9 @@ async def test_a_silent_transceiver_is_asked_only_once(fleet, monkeypatch):
     with socket.create_server((LOOPBACK, 0)) as silent:
         await fleet.change("transceivers", **{"1.0": format_address(silent.getsockname())})
         for _ in range(3):
-            assert "/1.1." in str((await other.call(caller._spare.offer, caller._held.claim)).location)
+            assert "/1.1." in str(
+                (await other.call(caller._spare.offer, caller._held.claim)).location
+            )
         silent.setblocking(False)
         silent.accept()[0].close()
         with pytest.raises(BlockingIOError):
@@ -339,7 +361,13 @@ async def test_behind_relays_only_their_headers_get_in(fleet):
     await fleet.change("regions", default=fleet.edge)
     key, sender = fleet.keys.route_keys[0], (LOOPBACK, 9)
     genuine = Header(0, Route(1, 0), sender).seal(key)
-    refused = [b"", b"\x0a", genuine, b"\x00\x01 bare", Header(0, Route(1, 1), sender).seal(key) + b"x"]
+    refused = [
+        b"",
+        b"\x0a",
+        genuine,
+        b"\x00\x01 bare",
+        Header(0, Route(1, 1), sender).seal(key) + b"x",
+    ]
     refused += [Header(0, Route(1, 0), sender).seal(b"guess") + b"x"]
     refused += [Header(3, Route(1, 0), sender).seal(key) + genuine + b"x"]
     with socket.socket(type=socket.SOCK_DGRAM) as udp:
