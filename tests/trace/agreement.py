@@ -22,11 +22,10 @@ FAULTS = {
     "fingerprint": {"handshake-alert", "fingerprint-mismatch"},
     "password": {"ice-auth-failed", "ice-no-response"},
     "blocked": {"ice-no-response"},
-    "mtu": {"mtu-black-hole"},
-    "versions": {
-        "handshake-alert",
-        "handshake-stalled",
-    },  # A side with no valid pair sends no alert.
+    # To its sender, a hello that is too large looks like one that is filtered.
+    "mtu": {"mtu-black-hole", "handshake-stalled"},
+    # A side with no valid pair sends no alert.
+    "versions": {"handshake-alert", "handshake-stalled"},
 }
 
 
@@ -123,6 +122,8 @@ def judge_fault(session, fault, run):
         yield f"{session.outcome}, not failed by {fault}"
     elif not codes(session, "error") <= FAULTS[fault]:
         yield f"{sorted(codes(session, 'error'))} for {fault}"
+    elif fault == "mtu" and "mtu-black-hole" not in codes(session):
+        yield "no mtu-black-hole"
 
 
 def judge(session, scenario, run):

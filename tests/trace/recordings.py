@@ -17,6 +17,8 @@ class Recording:
     path: Path
     frames: tuple
     expected: list
+    findings: list
+    """The codes about the capture as a whole."""
     inputs: dict
     """The keyword arguments that give `analyse` the SDP and the keys."""
 
@@ -37,7 +39,7 @@ def load(name):
     inputs["keylog"] = keys.read_text() if keys.exists() else capture.keylog
     expected = json.loads((directory / "expected.json").read_text())
     assert expected["version"] == 1
-    return Recording(path, frames, expected["sessions"], inputs)
+    return Recording(path, frames, expected["sessions"], expected.get("findings", []), inputs)
 
 
 def codes(session, *severities):

@@ -23,7 +23,7 @@ def test_expected_result(name, informed):
     recording = load(name)
     result = trace.analyse_file(recording.path, **(recording.inputs if informed else {})).to_json()
     assert json.loads(json.dumps(result, allow_nan=False)) == result
-    assert result["findings"] == []
+    assert [found["code"] for found in result["findings"]] == recording.findings
     for session, expected in zip(result["sessions"], recording.expected, strict=True):
         raised = {f["code"] for f in session["findings"] if f["severity"] != "info"}
         required = set(expected.get("findings", ()))

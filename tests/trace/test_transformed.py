@@ -1,4 +1,4 @@
-"""Real calls, as imperfect captures would show them: the reading may know less, but nothing false."""
+"""Real calls as imperfect captures would show them: a reading may know less, but nothing false."""
 
 import io
 import random

@@ -26,6 +26,15 @@ _STDIN = "-"
 _LARGE = 2 << 20
 """Bytes. A smaller file is read before a progress bar could be."""
 
+_VANTAGE = Finding(
+    "different-starts",
+    "info",
+    "One capture starts as a packet leaves, the other as one arrives, half a round trip after it "
+    "left. The changes in time are off by that much.",
+    "Capture both calls at the same side.",
+    evidence="inferred",
+)
+
 _T = TypeVar("_T")
 
 app = command_app()
@@ -121,6 +130,8 @@ def _compare(traced: Sequence[_Traced], calls: Sequence[int], as_json: bool) -> 
         for name, analysis in traced
         for finding in analysis.findings
     ]
+    if len({side.session.steps[0].sender for side in (first, second) if side.session.steps}) > 1:
+        notes.append(_VANTAGE)
     if as_json:
         captures = [
             {"name": side.name, **replace(analysis, sessions=(side.session,)).to_json()}

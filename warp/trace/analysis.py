@@ -107,6 +107,8 @@ class _Analyser:
         self._results.append((session, call, facts.order))
 
     def _findings(self, grouper: Grouper) -> Iterator[Finding]:
+        harmless = self._outcomes[True] and not self._outcomes[False]
+        yield from grouper.allocations.findings("info" if harmless else "warning")
         if not self._results:
             yield Finding(
                 "no-sessions",

@@ -81,7 +81,9 @@ class _Budget:
         spread = any(wait.within and wait.start >= flight.start for wait in waits)
         due = min([wait.start for wait in waits], default=flight.end)
         packets = [*(previous.firsts if previous else ()), *flight.firsts]
-        if previous is None:
+        if previous is None and flight.firsts[0].embedded and self.now >= flight.start:
+            self.advance(due, f"{flight.name} paced over several datagrams", "pacing", *packets)
+        elif previous is None:
             self.advance(
                 due, f"{sentence(facts.who(flight.side))} starts DTLS", "processing", *packets
             )

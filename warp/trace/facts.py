@@ -209,7 +209,7 @@ def frames(packets: Iterable[Packet | None]) -> tuple[int, ...]:
 def duration(seconds: float) -> str:
     if seconds >= 10:
         return f"{seconds:.1f} s"
-    return f"{seconds * 1000:.0f} ms" if seconds >= 0.01 else f"{seconds * 1000:.1f} ms"
+    return f"{seconds * 1000:,.0f} ms" if seconds >= 0.01 else f"{seconds * 1000:.1f} ms"
 
 
 def counted(count: int, noun: str) -> str:

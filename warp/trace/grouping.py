@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from warp.stun import BINDING, Class
+from warp.trace.allocations import Allocations
 from warp.trace.checks import Stun, read_stun
 from warp.trace.model import Frame
 from warp.wire import Address, Kind, classify
@@ -87,6 +88,7 @@ class Grouper:
         self.unrelated = 0
         self.first_refused: int | None = None
         """The frame at which there were too many calls."""
+        self.allocations = Allocations()
         self._retire = retire
         self._flows: dict[Route, Flow] = {}
         self._named: dict[frozenset[str], Call] = {}
@@ -133,6 +135,7 @@ class Grouper:
             return flow
         message = stun.message
         if message.method != BINDING:
+            self.allocations.add(frame, stun)
             return None
         if message.kind is Class.REQUEST and stun.ufrags:
             flow = self._place_check(frame, flow, *stun.ufrags)

@@ -9,10 +9,11 @@ from warp.stun import Attribute, Class, Message
 from warp.text import printable
 from warp.trace import hellos
 from warp.trace.facts import MAX_FRAMES, Facts
-from warp.trace.flights import name_of
+from warp.trace.flights import BURST, name_of
 from warp.trace.ice import SIDES, has
 from warp.trace.model import Layer, Step
 from warp.trace.packets import Packet
+from warp.trace.progress import at_once
 from warp.trace.records import Piece, Record
 from warp.wire import DecodeError, Kind, format_address
 
@@ -28,6 +29,7 @@ _CLASSES = {
 }
 _AFTERMATH = 4
 """Packets of data from each side that are shown after the set-up."""
+_UNREAD = "application data"
 _MAX_TEXT = 240
 _MAX_LISTED = 12
 
@@ -46,7 +48,10 @@ def ladder(facts: Facts, until: float) -> tuple[list[Step], int]:
     for packet in _shown(facts, until):
         label = _label(facts, packet)
         key = packet.side, packet.pair, label, packet.repeat == "retransmission", packet.lost
-        if _is_news(packet):
+        if runs and _continues(runs[-1], packet, label):
+            runs[-1].numbers.append(packet.number)
+            continue
+        if _is_news(packet) and not packet.repeat:
             open_runs.clear()
         if (run := open_runs.get(key)) is None or (run.first.repeat is None and packet.repeat):
             runs.append(run := _Run(packet, label))
@@ -56,17 +61,30 @@ def ladder(facts: Facts, until: float) -> tuple[list[Step], int]:
     return [_step(facts, run) for run in runs[:MAX_STEPS]], max(0, len(runs) - MAX_STEPS)
 
 
+def _continues(run: _Run, packet: Packet, label: str) -> bool:
+    """Whether it is one more of a burst of data that cannot be told apart."""
+    first = run.first
+    alike = (first.side, first.repeat, run.label) == (packet.side, packet.repeat, label)
+    return alike and label == _UNREAD and packet.time - first.time < BURST
+
+
 def _shown(facts: Facts, until: float) -> Iterator[Packet]:
     firsts = {facts.first_media(side) for side in SIDES}
     firsts |= {facts.association.first_message(side) for side in SIDES}
     room = [_AFTERMATH, _AFTERMATH]
+    replied = until + (facts.timing.rtt or 0) + facts.timing.slack
+    firsts |= {facts.association.first_data(side) for side in SIDES}
     for packet in facts.packets:
-        if packet in firsts or _is_error(packet) or _has_alert(packet):
+        if packet in firsts or _is_error(packet):
+            yield packet
+        elif _has_alert(packet) and (packet.time <= replied or at_once(facts, packet)):
             yield packet
         elif packet.kind in (Kind.RTP, Kind.RTCP):
             continue
         elif packet.time <= until:
             yield packet
+        elif packet.time > replied and not facts.association.readable:
+            continue
         elif packet.kind is Kind.DTLS and not packet.repeat and room[packet.side]:
             room[packet.side] -= 1
             yield packet
@@ -146,7 +164,7 @@ def _names(facts: Facts, packet: Packet, record: Record) -> list[str]:
         "ccs": "ChangeCipherSpec",
         "alert": f"alert: {record.alert}" if record.alert else f"encrypted alert{guess}",
         "ack": f"ACK{guess}",
-        "data": "application data",
+        "data": _UNREAD,
     }
     return [record.label or names[record.content]]
 

@@ -11,6 +11,8 @@ from typing import Any, Literal, NamedTuple
 from warp.wire import Address, format_address
 
 JSON_VERSION = 1
+MIN_RTT = 0.008
+"""Below this, hosts take longer than the path, and a count of round trips would mislead."""
 
 Outcome = Literal["connected", "failed", "incomplete"]
 Evidence = Literal["observed", "inferred"]

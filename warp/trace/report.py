@@ -19,8 +19,6 @@ from warp.trace.waits import find_waits
 MAX_PAIRS = 64
 """Listed for one session."""
 _ENDS = {budget.SCTP: "SCTP", budget.SCTP_TIMER: "SCTP", budget.DCEP: "DCEP"}
-_SHORTEST_RTT = 0.002
-"""Below this, hosts take longer than the path, and a count of round trips would mislead."""
 
 
 def report(
@@ -37,7 +35,7 @@ def report(
     handshake, rtt = facts.handshake, facts.timing.rtt
     end = phases[-1].start + phases[-1].duration if phases else None
     setup = end if outcome == "connected" and facts.finished else None
-    round_trips = round(setup / rtt, 1) if setup and rtt and rtt >= _SHORTEST_RTT else None
+    round_trips = round(setup / rtt, 1) if setup and rtt and rtt >= model.MIN_RTT else None
     wanted = ladder_if_connected if outcome == "connected" else ladder_otherwise
     steps, omitted = (
         ladder(facts, _ladder_end(facts, outcome, end)) if wanted else ([], len(facts.packets))

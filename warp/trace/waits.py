@@ -80,6 +80,8 @@ def _within(facts: Facts, flight: Flight) -> Wait | None:
         why = "loss" if timer and not last.embedded else "pacing" if facts.sped else "slow"
     elif facts.sped:
         skipped = flight.overtaken or any(packet.time < end for packet in resent)
+        if any(p.surplus and p.dtls == last.dtls and p.time < end for p in facts.handshake.packets):
+            skipped = False  # The part did come, in a second response that was dropped unread.
         why = "loss" if skipped or _skips_numbers(facts, flight) else "pacing"
     elif timer or _skips_numbers(facts, flight) or (long and (flight.overtaken or flight.opaque)):
         why = "loss"

@@ -8,7 +8,7 @@ from warp.trace.findings.ice import check_loss
 from warp.trace.findings.size import black_hole, shrunk
 from warp.trace.flights import Flight, Stage
 from warp.trace.ice import SIDES
-from warp.trace.model import Finding, Severity
+from warp.trace.model import MIN_RTT, Finding, Severity
 from warp.trace.packets import Packet
 from warp.trace.progress import Progress, alerts, at_once
 from warp.trace.records import Record
@@ -16,6 +16,7 @@ from warp.trace.waits import Wait, early_retransmissions, unanswered
 
 _NOTABLE = 0.1
 """Seconds that a slow peer must cost to be worth a finding."""
+_LATE_START = 0.5
 _CHECK_FINGERPRINT = (
     "Compare a=fingerprint, as the refusing side received it, with the certificate in use. "
     "Look for a rewritten SDP or a certificate that was replaced."
@@ -39,10 +40,6 @@ _ALERT_ADVICE = {
 
 def refusals(facts: Facts, progress: Progress) -> Iterator[Finding]:
     yield from _wrong_fingerprints(facts, progress)
-    if progress.refusal:
-        yield _alert(facts, *progress.refusal)
-    elif progress.complete:
-        yield from _abrupt_end(facts)
     hellos = {m.side: m.first for m in facts.handshake.find(MessageType.CLIENT_HELLO)}
     if len(hellos) == 2 and not progress.complete:
         yield Finding(
@@ -50,8 +47,12 @@ def refusals(facts: Facts, progress: Progress) -> Iterator[Finding]:
             "error",
             "Both sides sent a ClientHello, so each takes itself for the DTLS client.",
             "The answer must say a=setup:active or passive, and the offerer take the other role.",
-            frames(hellos.values()),
+            frames([*hellos.values(), progress.refusal and progress.refusal[0]]),
         )
+    elif progress.refusal:
+        yield _alert(facts, *progress.refusal)
+    elif progress.complete:
+        yield from _abrupt_end(facts)
 
 
 def stalls(facts: Facts, progress: Progress) -> Iterator[Finding]:
@@ -72,6 +73,8 @@ def stalls(facts: Facts, progress: Progress) -> Iterator[Finding]:
         return  # A hasty timer resends before any answer is due.
     if finding := black_hole(facts, flight, "error" if failed else "warning"):
         yield finding
+        if failed and finding.severity != "error":
+            yield next(_stall(facts, flight))
     elif failed:
         yield from _stall(facts, flight)
     elif flight.retransmissions and not facts.timing.near(1 - flight.side):
@@ -92,6 +95,7 @@ def delays(facts: Facts, waits: list[Wait]) -> Iterator[Finding]:
             yield _ignored(facts, wait)
         elif wait.why == "slow" and wait.cost >= _NOTABLE and wait.flight.stage < Stage.LAST:
             yield _slow(facts, wait)
+    yield from _late_start(facts)
     for flight, early in early_retransmissions(facts):
         yield Finding(
             "early-retransmission",
@@ -101,6 +105,28 @@ def delays(facts: Facts, waits: list[Wait]) -> Iterator[Finding]:
             "back. It cost no time.",
             "Seed the DTLS timer with the RTT that ICE measured.",
             frames(early),
+        )
+
+
+def _late_start(facts: Facts) -> Iterator[Finding]:
+    """Only a capture close to the client can tell its waiting from loss."""
+    hello = facts.flights.get(Stage.HELLO)
+    if not hello or facts.joined_late or hello.firsts[0].embedded:
+        return
+    valid, delay = facts.ice.valid(hello.side), facts.timing.delay(hello.side)
+    if valid is None or delay is None or delay > MIN_RTT:
+        return
+    cost = hello.start - valid.time
+    if cost >= max(_LATE_START, 3 * (facts.timing.rtt or 0)):
+        yield Finding(
+            "slow-peer",
+            "warning",
+            f"{sentence(facts.who(hello.side))} sent its ClientHello {duration(cost)} after its "
+            "first check had succeeded.",
+            "It may have been waiting for nomination or for signalling. DTLS may start on any "
+            "pair that works.",
+            frames([valid, hello.firsts[0]]),
+            cost=cost,
         )
 
 

@@ -125,7 +125,7 @@ def _retry(facts: Facts, numbers: tuple[int, ...]) -> Finding:
     group = hellos.group_of(retry) if retry else None
     message = f"The server answered the first ClientHello with a {facts.flights[Stage.RETRY].name}"
     if group is not None:
-        message += f" for a {hellos.group_name(group)} key share"
+        message += f" for a key share of {hellos.group_name(group)}"
         advice = "Have the client send that share at once, or the server accept one that it sent."
     elif facts.ice:
         advice = "ICE has already proved the client's address: turn the server's cookies off."

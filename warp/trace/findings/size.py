@@ -3,7 +3,7 @@
 import itertools
 
 from warp.trace.facts import Facts, duration, frames
-from warp.trace.flights import BURST, Flight
+from warp.trace.flights import BURST, Flight, Stage
 from warp.trace.model import Finding, Severity
 from warp.trace.packets import Packet
 from warp.trace.waits import Wait, unanswered
@@ -26,9 +26,22 @@ def black_hole(facts: Facts, flight: Flight, severity: Severity) -> Finding | No
     )
     if message is None:
         return None
+    if _only_checks_crossed(facts, flight):
+        message += (
+            " The path may drop large datagrams, or all DTLS; or the peer may be ignoring it."
+        )
+        numbers = frames(flight.packets)
+        return Finding("mtu-black-hole", "warning", message, _ADVICE, numbers, "inferred")
+    message = f"The path seems to drop large datagrams. {message}"
     for packet in flight.packets:
         packet.lost = not flight.broken and packet.frame.length >= max(_LARGE, _largest(flight))
     return Finding("mtu-black-hole", severity, message, _ADVICE, frames(flight.packets), "inferred")
+
+
+def _only_checks_crossed(facts: Facts, flight: Flight) -> bool:
+    """Whether nothing shows that size, rather than being DTLS, is what stops the first flight."""
+    bare = not any(packet.embedded for packet in flight.packets)
+    return flight.stage is Stage.HELLO and bare and not flight.broken
 
 
 def shrunk(facts: Facts, wait: Wait) -> Finding | None:

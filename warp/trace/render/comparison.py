@@ -47,7 +47,7 @@ def rows(first: Session, second: Session) -> Iterator[Row]:
         yield Row(label, a, b)
     yield Row("group", first.group or words.UNKNOWN, second.group or words.UNKNOWN)
     yield _measured("retransmissions", first.retransmissions, second.retransmissions, str, 0)
-    noise = max(_NOISE * (first.rtt or 0), words.MIN_RTT)
+    noise = max(_NOISE * (first.rtt or 0), 0.001)
     for (label, x), (_, y) in zip(_times(first), _times(second), strict=True):
         if x is not None or y is not None:
             yield _measured(label, x, y, words.duration, noise)

@@ -15,6 +15,8 @@ from warp.trace.render.scale import ROW, Scale, spread
 _LEFT = 44
 """The first peer's line. The curves from the labels run through the space before it."""
 _AXIS = 92
+_NARROW = 130
+"""The drawing's width on a phone."""
 _HEAD = "M0 0l-9-3.5v7z"
 _CROSS = "M-4-4l8 8m0-8l-8 8"
 _LOST_AT = 0.7
@@ -62,6 +64,7 @@ class Diagram:
             style=f"height:{height:.0f}px",
         )
         style = f"--drawing:{self._width}px;--left:{_LEFT}px;--axis:{_AXIS}px"
+        style += f";--squeeze:{_NARROW / self._width:.3f}"
         return tag("div.ladder", self._header(), body, style=style)
 
     def _header(self) -> Element:

@@ -113,10 +113,12 @@ def _call(session: Session, number: int, total: int) -> Element:
     omitted = f"{words.plural(session.steps_omitted, 'more step')} not shown."
     position = f"Call {number} of {total} · " if total > 1 else ""
     frames = f"{position}frames {session.first_frame}–{session.last_frame}"
+    failed = session.outcome == "failed" and session.findings
     return tag(
         "section",
         tag("p.note", _badge(session), frames),
         tag("h1", session.verdict),
+        tag("p.advice.lead", session.findings[0].advice) if failed else None,
         tag("dl.tiles", *_tiles(session)),
         tag("p.note", " · ".join(words.particulars(session))),
         tag("h2", "Ladder"),
@@ -225,12 +227,13 @@ def _pairs(session: Session) -> Element | None:
             str(pair.checks),
             str(pair.responses),
             words.duration(pair.rtt),
-            "carried the call" if pair.selected else "nominated" if pair.nominated else "",
+            "in use" if pair.selected else "nominated" if pair.nominated else "",
         )
         for pair in session.pairs
     ]
     titles = *(peer.name for peer in session.peers), "Transport", "Checks", "Responses", "RTT", ""
-    return tag("div", tag("h2", "Candidate pairs"), _table(titles, rows)) if rows else None
+    table = tag("div.scroll", _table(titles, rows, "pairs"))
+    return tag("div", tag("h2", "Candidate pairs"), table) if rows else None
 
 
 def _differences(first: Side, second: Side) -> Element:

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from warp.trace.model import Analysis, Finding, Peer, Session, Step
+from warp.trace.model import MIN_RTT, Analysis, Finding, Peer, Session, Step
 from warp.wire import format_address
 
 UNKNOWN = "unknown"
@@ -20,9 +20,6 @@ CAUSES = {
 LAYERS = {"ice": "ICE", "dtls": "DTLS", "sctp": "SCTP", "data": "data", "media": "media"}
 NO_CALLS = "There is no WebRTC call in this capture."
 NO_LADDER = "Of so many calls not every ladder is kept. Give this call's SDP to see it."
-
-MIN_RTT = 0.001
-"""Below this, as on loopback, time goes on processing, and counting it in round trips misleads."""
 
 _MAX_FRAME_RUNS = 8
 
