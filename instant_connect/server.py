@@ -103,6 +103,8 @@ class _Prepared:
     """A call that is negotiated and not yet on the port."""
 
     session: Session
+    offer: Description
+    answer: Description
     call_id: str
     channel_id: int | None
     context: bytes
@@ -185,7 +187,7 @@ class Server:
         )
         rival, race = self._rival(ticket, now)
         call_id = self._call_id(secrets.token_hex(12))
-        prepared = _Prepared(session, call_id, channel_id, grant.context)
+        prepared = _Prepared(session, offer, answer, call_id, channel_id, grant.context)
         self.admission.expect(ice, offer.transport.ice.ufrag, prepared, now, rival=rival)
         self._expected[call_id] = prepared
         return Answer(sdp.write(dataclasses.replace(answer, transport=transport)), call_id, race)
@@ -299,15 +301,17 @@ class Server:
             identity=ticket.identity,
             keylog=self.keylog,
         )
-        session.accept_offer(ticket.offer, now)
-        terms = ticket.terms
-        return _Prepared(session, self._call_id(ticket.call_id), terms.channel_id, terms.context)
+        offer, terms, call_id = ticket.offer, ticket.terms, self._call_id(ticket.call_id)
+        answer = session.accept_offer(offer, now)
+        return _Prepared(session, offer, answer, call_id, terms.channel_id, terms.context)
+
+    def _make_call(self, prepared: _Prepared, *, instant: bool) -> ServerCall:
+        """Put the call on the port. `instant_connect.aiortc` makes another kind."""
+        session, context, call_id = prepared.session, prepared.context, prepared.call_id
+        return ServerCall(self.port, session, instant=instant, context=context, call_id=call_id)
 
     def _start(self, prepared: _Prepared, *, instant: bool) -> None:
-        session, ufrag = prepared.session, prepared.session.ufrags[0]
-        call = ServerCall(
-            self.port, session, instant=instant, context=prepared.context, call_id=prepared.call_id
-        )
+        call, ufrag = self._make_call(prepared, instant=instant), prepared.session.ufrags[0]
         self.calls[call.id] = self._by_ufrag[ufrag] = call
         self.metrics.started(instant)
         call._on_verified = lambda: self._verified(ufrag)

@@ -140,6 +140,10 @@ class Channels:
         self._held_size = self._backlog = self._names = 0
         self._established = False
 
+    def __contains__(self, id: int) -> bool:
+        """Whether that id is in use, which it is until its stream has been reset both ways."""
+        return id in self._channels
+
     def start(self, *, dtls_client: bool) -> None:
         """The DTLS client opens even streams, and the server odd ones (RFC 8832 §6).
 
@@ -162,13 +166,17 @@ class Channels:
         max_retransmits: int | None = None,
         max_lifetime: float | None = None,
         protocol: str = "",
+        announce: bool = False,
     ) -> Channel:
-        """With an `id` the channel is pre-negotiated. Messages may follow at once."""
+        """With an `id` the channel is pre-negotiated, unless `announce` asks for DCEP all the same.
+
+        Messages may follow at once.
+        """
         options = dcep.Open(label, protocol, ordered, max_retransmits, max_lifetime)
         _check(options)
         if self._association.reason:
             raise StateError(f"the association has ended ({self._association.reason})")
-        negotiated = id is not None
+        negotiated = id is not None and not announce
         if id is None:
             id = _UNASSIGNED if self._next_id is None else self._free_id()
         elif not 0 <= id <= MAX_ID:

@@ -127,14 +127,14 @@ def _read_data(block: Block, sharing: Sharing) -> DataSection:
         mid=block.mid,
         port=number(port, "the SCTP port", 0xFFFF, at),
         max_message_size=number(size, "a=max-message-size", 2**64 - 1, size_at),
-        init=_read_init(*init) if init else None,
+        init=read_init(*init) if init else None,
         rejected=block.rejected,
         protocol=block.protocol,
         sharing=sharing,
     )
 
 
-def _read_init(at: int, value: str) -> bytes:
+def read_init(at: int, value: str) -> bytes:
     """Both faults are errors, not a fall-back (draft-hancke-tsvwg-snap §5.3)."""
     try:
         chunk = base64.b64decode(value + "=" * (-len(value) % 4), validate=True)

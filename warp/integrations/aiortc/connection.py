@@ -1,0 +1,274 @@
+"""aiortc's peer connection, with our transports in place of its own.
+
+aiortc still does offer and answer, codecs and tracks. It starts ICE, DTLS and SCTP one after the
+other; here all three start when the answer is applied.
+
+The class has aiortc's name on purpose: Python mangles `self.__name` by the class's name, so these
+are the base class's private members. `seams` checks that they exist.
+"""
+
+import asyncio
+import dataclasses
+import os
+
+import aiortc
+from aiortc import RTCBundlePolicy, RTCConfiguration, RTCIceTransportPolicy, RTCSessionDescription
+from aiortc.exceptions import OperationError
+from aiortc.sdp import MediaDescription, SessionDescription
+
+from warp import aio
+from warp.config import Config
+from warp.dtls import Certificate
+from warp.integrations.aiortc import descriptions
+from warp.integrations.aiortc.descriptions import Extensions
+from warp.integrations.aiortc.dtls import DtlsTransport
+from warp.integrations.aiortc.ice import Gatherer, IceTransport, ice_servers
+from warp.integrations.aiortc.link import Link
+from warp.integrations.aiortc.sctp import SctpTransport
+from warp.parameters import SPED_OPTIONS, IceCredentials, Identity
+from warp.reason import Reason
+from warp.session import Features
+
+_SENDING, _RECEIVING = ("sendonly", "sendrecv"), ("recvonly", "sendrecv")
+_ANSWERS = ("answer", "pranswer")
+
+
+class RTCPeerConnection(aiortc.RTCPeerConnection):
+    """Stands in for `aiortc.RTCPeerConnection`, and adds `features` and `reason`."""
+
+    def __init__(
+        self,
+        configuration: RTCConfiguration | None = None,
+        *,
+        lite: bool = False,
+        port: aio.Port | None = None,
+        early_data: bool = False,
+        certificate: Certificate | None = None,
+        config: Config | None = None,
+    ) -> None:
+        """`lite` is for a server with a public address. A `port` can be shared by any number of
+        connections, and stays its caller's to close.
+
+        With `early_data`, an answerer opens its channels and starts its tracks a round trip sooner.
+        What it sends then reaches whoever sent the first hello, who is not yet verified.
+
+        `config` has the other switches and the timers; its `early_data`, `setup` and `codecs` are
+        not used.
+        """
+        configuration, config = configuration or RTCConfiguration(), config or Config()
+        self._servers = ice_servers(configuration)
+        if port:
+            if self._servers or configuration.iceTransportPolicy is RTCIceTransportPolicy.RELAY:
+                raise ValueError(
+                    "a shared port has one set of candidates: leave out iceServers and the relay "
+                    "policy, and call warp.aio.gather(port, servers) once"
+                )
+            # The port tells transports apart by their ufrag, and a connection has only one.
+            policy = RTCBundlePolicy.MAX_BUNDLE
+            configuration = dataclasses.replace(configuration, bundlePolicy=policy)
+        super().__init__(configuration)
+        self._config = config.replace(ice__lite=lite or config.ice.lite, early_data=early_data)
+        self._port = port
+        self._certificate = certificate or Certificate.generate()
+        self._identity = Identity.generate(os.urandom)
+        self._running: Link | None = None
+        """A link that was started before this connection was made, for its one transport."""
+        self._local = self._remote = Extensions()
+        self._peers: dict[DtlsTransport, IceCredentials] = {}
+        """The started transports, and the remote credentials that each is using."""
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def features(self) -> Features:
+        """Which optimisations the call really uses. Final once it is connected."""
+        link = next((transport.link for transport in self._peers), None)
+        connection = link.dtls if link else None
+        return Features(
+            sped=bool(link and link.sped),
+            snap=bool(self._sctp and self._sctp.snap),
+            dtls_version=connection.version if connection else None,
+            group=connection.group if connection else None,
+            post_quantum=bool(connection and connection.post_quantum),
+        )
+
+    @property
+    def reason(self) -> Reason | None:
+        """Why the call failed or ended, once it has."""
+        reasons = (t.link.reason for t in self._peers if t in self.__dtlsTransports)
+        return max(filter(None, reasons), key=lambda reason: reason.error, default=None)
+
+    @property
+    def localDescription(self) -> RTCSessionDescription:
+        description = super().localDescription
+        return description and self._local.add_to(description)
+
+    @property
+    def remoteDescription(self) -> RTCSessionDescription:
+        description = super().remoteDescription
+        return description and self._remote.add_to(description)
+
+    async def createOffer(self) -> RTCSessionDescription:
+        offer = await super().createOffer()
+        return Extensions(SPED_OPTIONS if self._config.sped else (), self._init()).add_to(offer)
+
+    async def createAnswer(self) -> RTCSessionDescription:
+        offer = self.__remoteDescription()
+        # Only a DTLS server can send early, and a lite agent cannot send first. Otherwise aiortc's
+        # choice, active, is the faster: its hello leaves together with the answer.
+        if offer and offer.type == "offer" and (self._config.ice.lite or self._config.early_data):
+            for transport, media in self._sections(offer).items():
+                if transport._role == "auto" and media.dtls and media.dtls.role == "auto":
+                    transport._set_role("server")
+        answer = await super().createAnswer()
+        sped = self._remote.sped if self._config.sped else ()
+        return Extensions(sped, self._remote.init and self._init()).add_to(answer)
+
+    async def setLocalDescription(
+        self, sessionDescription: RTCSessionDescription | None = None
+    ) -> None:
+        if sessionDescription is None:
+            answering = self.signalingState == "have-remote-offer"
+            sessionDescription = await (self.createAnswer() if answering else self.createOffer())
+        before, previous = self.__localDescription(), self._local
+        # aiortc stores the description before it gathers, and so must we.
+        self._local = Extensions.read(sessionDescription.sdp)
+        try:
+            await super().setLocalDescription(sessionDescription)
+        finally:
+            if self.__localDescription() is before:
+                self._local = previous
+        if sessionDescription.type in _ANSWERS:
+            self._start(offerer=False)
+
+    async def setRemoteDescription(self, sessionDescription: RTCSessionDescription) -> None:
+        extensions = Extensions.read(sessionDescription.sdp)
+        parsed = SessionDescription.parse(sessionDescription.sdp)
+        self._check(parsed)
+        if sessionDescription.type == "offer" and self.signalingState == "stable":
+            self._follow_restart(parsed)
+        before, previous = self.__remoteDescription(), self._remote
+        self._remote = extensions
+        try:
+            await super().setRemoteDescription(sessionDescription)
+        finally:
+            if self.__remoteDescription() is before:
+                self._remote = previous
+        if sessionDescription.type in _ANSWERS:
+            self._start(offerer=True)
+
+    @property
+    def _sctp(self) -> SctpTransport | None:
+        return self.__sctp if isinstance(self.__sctp, SctpTransport) else None
+
+    def _init(self) -> bytes | None:
+        sctp = self._sctp
+        usable = sctp and self._config.snap and (sctp.snap or not sctp.started)
+        return sctp.init if sctp and usable else None
+
+    def _check(self, remote: SessionDescription) -> None:
+        """Refuse what could only end in a timeout, before anything has changed."""
+        if self._config.ice.lite and any(m.ice and m.ice.iceLite for m in remote.media):
+            raise OperationError("both sides are ICE-lite, so neither would send a check")
+        if self._port and not descriptions.is_bundled(remote):
+            raise OperationError("on a shared port all media sections must be in one BUNDLE group")
+
+    def _sections(self, description: SessionDescription) -> dict[DtlsTransport, MediaDescription]:
+        """Each transport in use, and the section that holds its parameters."""
+        users = {t.mid: t.receiver.transport for t in self.__transceivers if not t.stopped}
+        if self.__sctp:
+            users[self.__sctp.mid] = self.__sctp.transport
+        sections: dict[DtlsTransport, MediaDescription] = {}
+        for media in descriptions.live_sections(description):
+            if isinstance(transport := users.get(media.rtp.muxId), DtlsTransport):
+                sections.setdefault(transport, media)
+        return sections
+
+    def _follow_restart(self, offer: SessionDescription) -> None:
+        for transport, media in self._sections(offer).items():
+            known, offered = self._peers.get(transport), media.ice and media.ice.usernameFragment
+            if known and offered and offered != known.ufrag and not transport.link.reason:
+                transport.ice.restart()
+
+    def _start(self, *, offerer: bool) -> None:
+        """Start all that the latest offer and answer have added."""
+        local, remote = self.__localDescription(), self.__remoteDescription()
+        if self.__isClosed or not (local and remote):
+            return
+        now = asyncio.get_running_loop().time()
+        answered = self._sections(remote if offerer else local)
+        for transport, media in self._sections(remote).items():
+            link, ice = transport.link, transport.ice
+            if link.reason or transport not in answered:
+                continue
+            sped = self._remote.sped if self._local.sped else ()
+            parameters = descriptions.transport_parameters(media, sped)
+            if transport not in self._peers:
+                ice.ice_controlling = parameters.lite or (offerer and not self._config.ice.lite)
+                dtls = answered[transport].dtls
+                client = offerer != bool(dtls and dtls.role == "client")
+                transport._set_role("client" if client else "server")
+                if not link.dtls:
+                    link.start(
+                        parameters, controlling=ice.ice_controlling, dtls_client=client, now=now
+                    )
+            elif parameters.ice != self._peers[transport]:
+                link.resume_ice(parameters, controlling=ice.ice_controlling, now=now)
+                link.wake()
+            self._peers[transport] = parameters.ice
+        if (sctp := self._sctp) and sctp in self.__remoteIce and sctp.transport in self._peers:
+            # A stack that copies attributes it does not know sends our own INIT back.
+            snap = self._local.init == sctp.init != self._remote.init
+            init = self._remote.init if snap else None
+            sctp.begin(self.__sctpRemoteCaps, self.__sctpRemotePort, init)
+        for transport in self._peers:
+            if not transport.listening:
+                transport.listen()
+
+    def _on_writable(self) -> None:
+        task = asyncio.create_task(self.__connect())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def __connect(self) -> None:
+        """Start or update the senders and receivers whose transport can carry them."""
+        for transceiver in self.__transceivers:
+            transport = transceiver.receiver.transport
+            assert isinstance(transport, DtlsTransport)
+            ready = transport.listening and transport.link.writable
+            if self.__isClosed or not ready or transceiver not in self.__remoteIce:
+                continue
+            # A new offer does not change what is sent; its answer does (RFC 9429 §5.11).
+            if transceiver.currentDirection in _SENDING and self.signalingState == "stable":
+                await transceiver.sender.send(self.__localRtp(transceiver))
+            if transceiver.currentDirection in _RECEIVING:
+                await transceiver.receiver.receive(self.__remoteRtp(transceiver))
+
+    def __createDtlsTransport(self) -> DtlsTransport:
+        link = self._running or Link(
+            self._config, self._certificate, self._identity.ice, aio.keylog_from_environment()
+        )
+        policy = self.__configuration.iceTransportPolicy
+        gatherer = Gatherer(link, self._port, self._servers, policy)
+        gatherer.on("statechange", self.__updateIceGatheringState)
+        ice = IceTransport(gatherer)
+        ice.on("statechange", self.__updateIceConnectionState)
+        ice.on("statechange", self.__updateConnectionState)
+        transport = DtlsTransport(ice)
+        transport.on("statechange", self.__updateConnectionState)
+        transport.on("writable", self._on_writable)
+        self.__iceTransports.add(ice)
+        self.__dtlsTransports.add(transport)
+        self.__updateIceGatheringState()
+        self.__updateIceConnectionState()
+        self.__updateConnectionState()
+        return transport
+
+    def __createSctpTransport(self) -> None:
+        shared = None
+        if self.__configuration.bundlePolicy is RTCBundlePolicy.MAX_BUNDLE and self.__transceivers:
+            shared = self.__transceivers[0].receiver.transport
+        transport = shared or self.__createDtlsTransport()
+        assert isinstance(transport, DtlsTransport)
+        self.__sctp = sctp = SctpTransport(transport, self._identity)
+        sctp._bundled = shared is not None
+        sctp.on("datachannel", lambda channel: self.emit("datachannel", channel))

@@ -1,0 +1,333 @@
+"""aiortc's `RTCSctpTransport` and its own `RTCDataChannel`s, on our association.
+
+Ours and not aiortc's, because it has SNAP and early data, takes its timers from ICE's round-trip
+time, and holds a message that comes before its channel has been created.
+"""
+
+import asyncio
+import itertools
+import math
+
+from aiortc import (
+    RTCDataChannel,
+    RTCDataChannelParameters,
+    RTCDtlsTransport,
+    RTCSctpCapabilities,
+    RTCSctpTransport,
+)
+from aiortc.exceptions import InvalidStateError
+from pyee.asyncio import AsyncIOEventEmitter
+
+from warp.channels import (
+    Channel,
+    ChannelClosed,
+    ChannelEvent,
+    ChannelOpened,
+    Channels,
+    MessageReceived,
+)
+from warp.integrations.aiortc.dtls import DtlsTransport
+from warp.parameters import Identity
+from warp.reason import Closed, StateError
+from warp.rtt import RttEstimator
+from warp.sctp import Association
+
+_RECORD_OVERHEAD = 37
+_PORT = 5000
+_DEFAULT_MESSAGE_SIZE = 65536
+"""RFC 8841 §6."""
+
+
+class SctpTransport(RTCSctpTransport):
+    def __init__(self, transport: DtlsTransport, identity: Identity) -> None:
+        if transport.state == "closed":
+            raise InvalidStateError("the DTLS transport is closed")
+        AsyncIOEventEmitter.__init__(self)
+        self.mid = None
+        self.started = False
+        self.snap = False
+        self.deadline = math.inf
+        self._bundled = False
+        self._dtls = transport
+        self._identity = identity
+        self._event_loop = asyncio.get_event_loop()
+        self._association = self._make_association(None)
+        self._outbound_streams_count = self._association.streams
+        self._channels = Channels(self._association)
+        self._unopened: list[RTCDataChannel] = []
+        """Created before the DTLS role, and so their ids, were known."""
+        self._inner: dict[RTCDataChannel, Channel] = {}
+        self._outer: dict[Channel, RTCDataChannel] = {}
+        self._ids: set[int] = set()
+        self._lowest_free = 0
+        self._buffering: set[RTCDataChannel] = set()
+        self._closed = self._touched = self._planned = self._paused = False
+
+    @property
+    def init(self) -> bytes:
+        return self._association.init
+
+    @property
+    def maxChannels(self) -> int | None:
+        return self._association.streams if self.state == "connected" else None
+
+    @property
+    def port(self) -> int:
+        return _PORT
+
+    @property
+    def state(self) -> str:
+        if self._closed:
+            return "closed"
+        if self._association.established and self._dtls.link.writable:
+            return "connected"
+        return "connecting" if self.started else "new"
+
+    @property
+    def transport(self) -> DtlsTransport:
+        return self._dtls
+
+    def getCapabilities(self) -> RTCSctpCapabilities:  # type: ignore[override]
+        return RTCSctpCapabilities(self._dtls.link.config.sctp.max_message_size)
+
+    def setTransport(self, transport: RTCDtlsTransport) -> None:
+        assert isinstance(transport, DtlsTransport)
+        self._dtls = transport
+
+    async def start(self, remoteCaps: RTCSctpCapabilities | None, remotePort: int) -> None:
+        raise InvalidStateError("SCTP starts when an answer is applied")
+
+    def begin(
+        self, remote: RTCSctpCapabilities | None, port: int | None, remote_init: bytes | None
+    ) -> None:
+        """Start, without a handshake if there is a `remote_init`."""
+        if self.started or self._closed:
+            return
+        link = self._dtls.link
+        # Only now is it known which transport BUNDLE has left, and so whose RTT applies.
+        self._association = self._make_association(link.rtt)
+        self._association.start(
+            self._event_loop.time(),
+            remote_init=remote_init,
+            local_port=_PORT,
+            remote_port=port or _PORT,
+            max_message_size=remote.maxMessageSize if remote else _DEFAULT_MESSAGE_SIZE,
+        )
+        self._channels = Channels(self._association)
+        self._channels.start(dtls_client=not self.is_server)
+        self.started, self.snap, link.rider = True, remote_init is not None, self
+        waiting, self._unopened = self._unopened, []
+        for channel in waiting:
+            self._open(channel)
+        self._dtls.on("writable", self._on_writable)
+        self._dtls.on("statechange", self._on_dtls_state)
+        self._touch()
+
+    async def stop(self) -> None:
+        if self.started and not self._closed:
+            # What the application sent just before it closed still leaves, as it does in aiortc.
+            self.transmit(self._event_loop.time())
+            self._association.abort()
+            self._touch()
+            self.transmit(self._event_loop.time())
+        self._close()
+
+    def receive(self, packet: bytes, now: float) -> None:
+        self._association.receive(packet, now)
+        self._touched = True
+        if self._association.acknowledged:
+            self._dtls.link.confirm_data()
+        self._dispatch()
+
+    def transmit(self, now: float) -> bool:
+        link = self._dtls.link
+        if not (self._touched and link.writable):
+            return False
+        self._touched = sent = False
+        early = not link.connected
+        while packet := self._association.poll_transmit(now, early=early):
+            link.send_data(packet, early=early)
+            sent = True
+        deadline = self._association.next_deadline()
+        self.deadline = math.inf if deadline is None else deadline
+        if self._buffering or self._association.reason:
+            self._plan()
+        return sent
+
+    def handle_timeout(self, now: float) -> None:
+        self._association.handle_timeout(now)
+        self.deadline = math.inf
+        self._touch()
+
+    def _data_channel_open(self, channel: RTCDataChannel) -> None:
+        if channel.id in self._ids:
+            raise ValueError(f"Data channel with ID {channel.id} already registered")
+        if self._closed:
+            raise InvalidStateError("the SCTP transport is closed")
+        if self.started:
+            self._open(channel)
+            return
+        # A bad option must raise now, and not when the answer comes.
+        _open(Channels(self._association), channel, channel.id)
+        self._unopened.append(channel)
+        if channel.id is not None:
+            self._ids.add(channel.id)
+
+    def _data_channel_add_negotiated(self, channel: RTCDataChannel) -> None:
+        self._data_channel_open(channel)
+        if self.state == "connected":
+            channel._setReadyState("open")
+
+    def _data_channel_send(self, channel: RTCDataChannel, data: bytes | str) -> None:
+        inner, link = self._inner[channel], self._dtls.link
+        before = inner.buffered_amount
+        self._channels.send(inner, data, self._event_loop.time(), early=link.early_writable)
+        channel._addBufferedAmount(inner.buffered_amount - before or 1)  # aiortc's empty message.
+        self._buffering.add(channel)
+        self._touch()
+
+    def _data_channel_close(self, channel: RTCDataChannel) -> None:
+        if channel.readyState in ("closing", "closed"):
+            return
+        channel._setReadyState("closing")
+        if inner := self._inner.get(channel):
+            self._channels.close(inner)
+            self._touch()
+        else:
+            self._unopened.remove(channel)
+            self._forget(channel)
+
+    def _make_association(self, rtt: RttEstimator | None) -> Association:
+        config, identity = self._dtls.link.config, self._identity
+        mtu = config.mtu - _RECORD_OVERHEAD
+        return Association(
+            config.sctp, tag=identity.sctp_tag, tsn=identity.sctp_tsn, mtu=mtu, rtt=rtt
+        )
+
+    def _open(self, channel: RTCDataChannel) -> None:
+        id = self._free_id() if channel.id is None else channel.id
+        try:
+            inner = _open(self._channels, channel, id)
+        except StateError as error:
+            raise InvalidStateError(str(error)) from None
+        channel._setId(id)
+        self._register(channel, inner)
+        self._touch()
+
+    def _free_id(self) -> int:
+        """The lowest of our parity, as in aiortc and browsers."""
+        ids = itertools.count(self._lowest_free & ~1 | self.is_server, 2)
+        self._lowest_free = next(i for i in ids if i not in self._ids and i not in self._channels)
+        return self._lowest_free
+
+    def _register(self, channel: RTCDataChannel, inner: Channel) -> None:
+        assert inner.id is not None
+        self._inner[channel], self._outer[inner] = inner, channel
+        self._ids.add(inner.id)
+
+    def _forget(self, channel: RTCDataChannel) -> None:
+        if inner := self._inner.pop(channel, None):
+            del self._outer[inner]
+        if channel.id is not None:
+            self._ids.discard(channel.id)
+            self._lowest_free = min(self._lowest_free, channel.id)
+        self._buffering.discard(channel)
+        channel._setReadyState("closed")
+
+    def _touch(self) -> None:
+        self._touched = True
+        self._dtls.link.wake()
+        self._plan()
+
+    def _plan(self) -> None:
+        if not self._planned:
+            self._planned = True
+            self._event_loop.call_soon(self._resume)
+
+    def _resume(self) -> None:
+        self._planned = False
+        for channel in list(self._buffering):
+            if inner := self._inner.get(channel):
+                if not inner.buffered_amount:
+                    self._buffering.discard(channel)
+                channel._addBufferedAmount(inner.buffered_amount - channel.bufferedAmount)
+        self._dispatch()
+
+    def _unpause(self) -> None:
+        self._paused = False
+        self._dispatch()
+
+    def _on_writable(self) -> None:
+        self._touch()
+        self._dispatch()
+
+    def _on_dtls_state(self) -> None:
+        if self._dtls.state in ("closed", "failed"):
+            self._association.abort()
+            self._dispatch()
+
+    def _dispatch(self) -> None:
+        """With SNAP the association is up long before there is a path, and its events wait."""
+        link = self._dtls.link
+        opened = self._dtls.encrypted or link.early_writable
+        if not opened and link.reason:
+            self._close()
+        while opened and not self._paused and (event := self._channels.poll_event()):
+            self._touched = True  # Reading can reopen the window, and an OPEN wants its ACK.
+            link.wake()
+            self._on_event(event)
+
+    def _on_event(self, event: ChannelEvent) -> None:
+        if isinstance(event, Closed):
+            self._close()
+            return
+        channel = self._outer.get(event.channel)
+        if isinstance(event, ChannelOpened) and not self._closed:
+            if channel is None:
+                self._accept(event.channel)
+            elif channel.readyState == "connecting":
+                channel._setReadyState("open")
+            # A message can share a packet with the OPEN or the handshake. A handler that is a
+            # coroutine gets its turn first, since it may be the one that listens for messages.
+            self._paused = True
+            self._event_loop.call_soon(self._unpause)
+        elif channel and isinstance(event, MessageReceived):
+            self._dtls.link.mark("message")
+            channel.emit("message", event.message)
+        elif channel and isinstance(event, ChannelClosed):
+            self._forget(channel)
+
+    def _accept(self, inner: Channel) -> None:
+        lifetime = inner.max_lifetime
+        parameters = RTCDataChannelParameters(
+            label=inner.label,
+            maxPacketLifeTime=None if lifetime is None else round(lifetime * 1000),
+            maxRetransmits=inner.max_retransmits,
+            ordered=inner.ordered,
+            protocol=inner.protocol,
+            id=inner.id,
+        )
+        channel = RTCDataChannel(self, parameters, send_open=False)
+        self._register(channel, inner)
+        channel._setReadyState("open")
+        self.emit("datachannel", channel)
+
+    def _close(self) -> None:
+        self._closed, self.deadline = True, math.inf
+        waiting, self._unopened = self._unopened, []
+        for channel in (*self._inner, *waiting):
+            self._forget(channel)
+        self.remove_all_listeners()
+
+
+def _open(channels: Channels, channel: RTCDataChannel, id: int | None) -> Channel:
+    lifetime = channel.maxPacketLifeTime
+    return channels.open(
+        channel.label,
+        id=id,
+        announce=not channel.negotiated,
+        ordered=channel.ordered,
+        max_retransmits=channel.maxRetransmits,
+        max_lifetime=None if lifetime is None else lifetime / 1000,
+        protocol=channel.protocol,
+    )
