@@ -210,6 +210,17 @@ def test_keys_are_renewed_before_their_limit(monkeypatch):
         assert (epoch_bits(link.client), epoch_bits(link.server)) == (epoch & 3, 3)
 
 
+def test_a_sender_that_never_polls_cannot_wear_out_its_key(monkeypatch):
+    monkeypatch.setattr("warp.dtls.exchange.REKEY_AFTER", 20)
+    monkeypatch.setattr("warp.dtls.connection.MAX_RECORDS", 50)
+    link = Link().run()
+    for _ in range(50):
+        link.client.protect(b"")
+    with pytest.raises(StateError, match="poll"):
+        link.client.protect(b"")
+    link.run().assert_works()
+
+
 def test_handshake_keys_cannot_acknowledge_an_update():
     link = Link()
     feed(link.server, drain(link.client))

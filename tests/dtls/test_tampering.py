@@ -21,6 +21,7 @@ CONFIGS = {
     "retry": DtlsConfig(key_shares=(), timeout=2),
     "1.2": DtlsConfig(versions=("1.2",), timeout=2),
 }
+HYBRID = DtlsConfig(key_shares=("X25519MLKEM768",), timeout=2)
 COUNTS = {"1.3": (4, 6), "retry": (5, 7), "1.2": (5, 6)}
 EVERY_MESSAGE = [
     pytest.param(name, sender, index, id=f"{name}-{'client' if sender else 'server'}-{index}")
@@ -34,7 +35,7 @@ versions = pytest.mark.parametrize("version", VERSIONS)
 
 
 def run(name):
-    config = CONFIGS[name]
+    config = HYBRID if name == "hybrid" else CONFIGS[name]
     return Link(connection(CLIENT, config), connection(SERVER, config)).run()
 
 
@@ -169,6 +170,8 @@ LIES = [
     ("1.3", SERVER, m.Certificate13, fields(chain=()), "no certificate"),
     ("1.3", SERVER, m.CertificateVerify, fields(scheme=0x0804), "may not sign"),
     ("1.3", SERVER, m.Finished, fields(verify_data=bytes(32)), "Finished is wrong"),
+    ("hybrid", SERVER, SH, extension(X.KEY_SHARE, b"\x11\xec\0\1x"), "is invalid"),
+    ("hybrid", SERVER, SH, extension(X.KEY_SHARE, b"\x11\xec\4\x60" + bytes(1120)), "is invalid"),
     ("retry", CLIENT, CH, second(share(0x17, b"x")), "lacks the X25519 share"),
     ("retry", CLIENT, CH, second(fields(suites=(0x1302,))), "offers something else"),
     ("retry", SERVER, SH, retry(extension(X.KEY_SHARE, None)), "no change"),
@@ -258,6 +261,12 @@ def test_a_pinned_certificate_must_be_usable(monkeypatch):
 def test_a_downgrade_is_noticed(monkeypatch):
     lie(monkeypatch, CLIENT, CH, extension(X.SUPPORTED_VERSIONS, None))
     assert "made to choose 1.2" in victim(run("1.3"), SERVER).reason.message
+
+
+def test_the_mark_of_a_deeper_downgrade_is_noticed_too(monkeypatch):
+    lie(monkeypatch, SERVER, SH, fields(random=bytes(24) + b"DOWNGRD\0"))
+    link = Link(server=connection(SERVER, CONFIGS["1.2"])).run()
+    assert "made to choose 1.2" in victim(link, SERVER).reason.message
 
 
 def test_a_hello_verify_request_needs_dtls_12(monkeypatch):

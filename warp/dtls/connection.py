@@ -32,6 +32,8 @@ from warp.wire import DecodeError, Entropy
 MIN_MTU = 96
 MAX_FORGERIES = 2**36
 """Records that fail to decrypt, after which the keys are given up (RFC 9147 §4.5.3)."""
+MAX_RECORDS = int(2**24.5)
+"""Records that one DTLS 1.3 key may protect (RFC 8446 §5.5). Polling renews it long before."""
 PLAINTEXT_ALERT_GRACE = 3
 """Retransmission timeouts in which the handshake can still prove a plaintext alert false."""
 
@@ -166,7 +168,10 @@ class Connection:
             raise StateError(f"cannot send: {self.reason or 'the peer is not yet verified'}")
         if len(data) > MAX_PLAINTEXT:
             raise ValueError(f"a record holds at most {MAX_PLAINTEXT} bytes")
-        return self._epochs.writer.seal(APPLICATION_DATA, data)
+        writer = self._epochs.writer
+        if writer.sequence >= MAX_RECORDS and self.version == "1.3":
+            raise StateError("cannot send: the key is used up; poll, so that it can be renewed")
+        return writer.seal(APPLICATION_DATA, data)
 
     def receive(self, datagram: bytes, now: float) -> list[bytes]:
         """Returns the application's payloads: none before the peer is verified."""

@@ -20,6 +20,8 @@ from warp.dtls.proofs import Verified
 from warp.dtls.signatures import SCHEMES
 from warp.dtls.suites import DTLS_1_0, DTLS_1_2, DTLS_1_3, VERSIONS, Version
 
+_DOWNGRADES = (DOWNGRADE, b"DOWNGRD\x00")
+"""A client looks for both marks, whichever version it got (RFC 8446 §4.1.3)."""
 _FALLBACK_SCSV = 0x5600
 _VERSION_NAMES = {DTLS_1_0: "1.0", DTLS_1_2: "1.2", DTLS_1_3: "1.3"}
 
@@ -42,7 +44,7 @@ def run_client(handshake: Handshake) -> Steps[Verified]:
     assert isinstance(answer, ServerHello)
 
     version = _accept_version(answer, versions)
-    if version == "1.2" and newest == "1.3" and answer.random.endswith(DOWNGRADE):
+    if version == "1.2" and newest == "1.3" and answer.random.endswith(_DOWNGRADES):
         raise illegal("both sides have DTLS 1.3, but the server was made to choose 1.2")
     suite = next((s for s in handshake.config.suites_for(version) if s.id == answer.suite), None)
     if suite is None or answer.compression:
