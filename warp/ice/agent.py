@@ -6,6 +6,7 @@ A check is authenticated but can be replayed, from any address, by whoever saw i
 that was seen before creates no pair, nominates nothing and renews no consent.
 """
 
+import hashlib
 import math
 import os
 from abc import ABC, abstractmethod
@@ -28,8 +29,10 @@ It returns whether it has more to send, so that a further check should follow at
 """
 
 _MAX_REPLIES = 32
-_REMEMBERED = 64 * 12
-"""Bytes of transaction ids kept of the first checks, and again of the latest."""
+_DIGEST_SIZE = 6
+_REMEMBERED = 16_384 * _DIGEST_SIZE
+"""Bytes of hashed transaction ids kept of the first checks, and again of the latest. Together
+that is 45 hours of checks 5 s apart; one that is forgotten can be replayed."""
 _SILENCE = 1.0
 """After this many seconds with nothing on the selected path, the peer may have left it."""
 _UNDERSTOOD = frozenset({Attribute.USERNAME, Attribute.PRIORITY, Attribute.USE_CANDIDATE})
@@ -161,7 +164,8 @@ class Agent(ABC):
             reply = self._refuse(request, size, pair, 420, "Unknown Attribute", self._key)
             reply.attributes[Attribute.UNKNOWN_ATTRIBUTES] = unknown[0].to_bytes(2)
             return None
-        fresh = request.transaction not in self._transactions
+        transaction = hashlib.blake2s(request.transaction, digest_size=_DIGEST_SIZE).digest()
+        fresh = transaction not in self._transactions
         if not fresh and (local, remote) not in self.pairs:
             return None
         if fresh and self.remote and self._in_conflict(request):
@@ -177,7 +181,7 @@ class Agent(ABC):
         response.set_address(remote)
         self._reply(response, pair, self._key)
         if fresh:
-            self._remember(request.transaction)
+            self._remember(transaction)
             self._on_check(pair, Attribute.USE_CANDIDATE in request.attributes, now)
             pair.requests += 1
             pair.heard = now

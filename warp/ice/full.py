@@ -237,8 +237,10 @@ class FullAgent(Agent):
     ) -> Pair | None:
         check = self._checks.get(message.transaction)
         # §7.2.5.2.1: an answer from another address does not validate the pair.
-        if check is None or (check.pair.local, check.pair.remote) != (local, remote):
+        if check is None or check.pair is not self.pairs.get((local, remote)):
             return None
+        if now - check.time > self._config.consent_timeout:
+            return None  # Answers that someone has saved up are no consent (RFC 7675 §5.1).
         assert self.remote
         if not message.verify(self.remote.password.encode()):
             # Anyone can forge this, so it only explains a failure that happens anyway.
