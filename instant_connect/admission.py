@@ -72,6 +72,9 @@ class Admission(Generic[T]):
         self._spent: dict[int, set[bytes]] = {}
         self._spent_count = 0
         self._now = -math.inf
+        self._steady = -math.inf
+        """The time for deadlines: it goes on from where it was when the clock is set back."""
+        self._setback = 0.0
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -125,14 +128,14 @@ class Admission(Generic[T]):
         rival: Ticket | None = None,
     ) -> None:
         """Note an ordinary answer with the credentials `ice`. Raises `Refused("capacity")`."""
-        now = self._advance(now)
+        self._advance(now)
         capacity = self.capacity
         if len(self._expected) >= capacity.expected or len(self._calls) >= capacity.calls:
             raise Refused("capacity")
         if rival:
             self.cancel(self._fallbacks.get(rival.identity.ice.ufrag, ""))
             self._fallbacks[rival.identity.ice.ufrag] = ice.ufrag
-        deadline = now + capacity.expected_timeout
+        deadline = self._steady + capacity.expected_timeout
         self._expected[ice.ufrag] = Expected(ice, client_ufrag, value, deadline, rival)
 
     def cancel(self, ufrag: str) -> bool:
@@ -160,14 +163,16 @@ class Admission(Generic[T]):
         now = self._advance(now)
         for bucket in [bucket for bucket in self._spent if (bucket + 1) * _BUCKET <= now]:
             self._spent_count -= len(self._spent.pop(bucket))
-        return [ufrag for ufrag, deadline in self._half_open.items() if deadline <= now]
+        return [ufrag for ufrag, deadline in self._half_open.items() if deadline <= self._steady]
 
     def _advance(self, now: float) -> float:
         """Time never runs backwards here, or a forgotten ticket could come back to life."""
+        self._setback = max(self._setback, self._steady - now)
+        self._steady = now + self._setback
         self._now = now = max(self._now, now)
         while self._expected:
             oldest = next(iter(self._expected.values()))
-            if oldest.deadline > now:
+            if oldest.deadline > self._steady:
                 break
             self.cancel(oldest.ice.ufrag)
         return now
@@ -189,7 +194,7 @@ class Admission(Generic[T]):
             raise Refused("capacity")
         self._spend(ticket)
         self._calls.add(ufrag)
-        self._half_open[ufrag] = now + capacity.half_open_timeout
+        self._half_open[ufrag] = self._steady + capacity.half_open_timeout
         return ticket
 
     def _admit_expected(

@@ -161,10 +161,6 @@ class KeyFile:
 
     def save(self, keys: Keys) -> None:
         with self._explained(), self._draft(keys) as draft:
-            if os.name == "posix" and os.geteuid() == 0 and self.path.exists():
-                # Root rotates for a service that runs as someone else, who must still read it.
-                owner = self.path.stat()
-                os.chown(draft, owner.st_uid, owner.st_gid)
             os.replace(draft, self.path.resolve())
 
     def _read(self) -> bytes:
@@ -178,6 +174,11 @@ class KeyFile:
         descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
         try:
             with os.fdopen(descriptor, "wb") as file:
+                if os.name == "posix" and os.geteuid() == 0 and target.exists():
+                    # Root rotates for a service that runs as someone else, who must still read
+                    # it. Not by name: that user may have put a link in the draft's place.
+                    owner = target.stat()
+                    os.fchown(descriptor, owner.st_uid, owner.st_gid)
                 file.write(keys.encode())
                 file.flush()
                 os.fsync(descriptor)

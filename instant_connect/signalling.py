@@ -24,7 +24,7 @@ from warp.text import printable
 __all__ = ["Authorise", "signalling_app"]
 
 Authorise = Callable[[web.Request], Awaitable[Grant | None]]
-"""Guards all of `/calls` and `/tickets`. None gives a 403; it may also raise any HTTP error."""
+"""Guards all of `/calls` and `/tickets`. Only a `Grant` avoids a 403; it may raise HTTP errors."""
 
 BODY_TIMEOUT = 10.0
 
@@ -119,7 +119,7 @@ class _Guard:
                     text="the bearer token is missing or wrong\n", headers=challenge
                 )
         grant = await self._authorise(request) if self._authorise else Grant()
-        if not grant:
+        if not isinstance(grant, Grant):  # An error that is returned, not raised, is truthy.
             raise web.HTTPForbidden(text="not authorised\n")
         return grant
 

@@ -6,6 +6,7 @@ drafts/draft-instant-connect.md §4.2 gives each field.
 """
 
 import dataclasses
+import secrets
 from dataclasses import dataclass
 from enum import IntFlag
 from typing import Self
@@ -44,7 +45,7 @@ _HAS_SSRC = 0x80
 _DIRECTIONS: tuple[Direction, ...] = ("inactive", "sendonly", "recvonly", "sendrecv")
 _REVERSE: dict[Direction, Direction] = {"sendonly": "recvonly", "recvonly": "sendonly"}
 _INIT_HEADER = b"\x01\x00"
-_NO_PASSWORD = "0" * 22
+_NO_PASSWORD = secrets.token_hex(16)
 """Stands for the client's ICE password. A lite agent sends no checks, so it never needs that."""
 
 

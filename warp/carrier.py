@@ -35,6 +35,7 @@ class Carrier:
         "_first_data",
         "_first_room",
         "_flight",
+        "_guessable",
         "_held_until",
         "_last_word",
         "_libwebrtc",
@@ -55,6 +56,7 @@ class Carrier:
         self._config = config
         self._dtls = connection
         self._flight: tuple[bytes, ...] = ()
+        self._guessable = False
         self._last_word = False
         self._bare: list[bytes] = []
         self._control: list[bytes] = []
@@ -140,7 +142,7 @@ class Carrier:
             self.sped = None
             self.confirm_data()
         elif len(pending := self.sped.pending) < unacknowledged:
-            pair.proven = True  # A flight's checksum cannot be guessed.
+            pair.proven |= not self._guessable
             self._bare = [bare for bare in self._bare if bare in pending]
         return datagram
 
@@ -202,6 +204,8 @@ class Carrier:
 
     def _set_flight(self, datagrams: tuple[bytes, ...]) -> None:
         self._flight = datagrams
+        # Only a HelloRetryRequest holds nothing random, so that its checksum proves no address.
+        self._guessable = not self._dtls.is_client and self._dtls.group is None
         self._bare = list(datagrams)
         self._responded = None, -math.inf
         if self.sped:

@@ -92,7 +92,7 @@ class Message:
                 ignored.append(name)
             elif name == Attribute.MESSAGE_INTEGRITY:
                 message.integrity = value
-                message._signed = _with_length(data[:offset], extra=24)
+                message._signed = _with_length(data[:offset], extra=4 + size)
             else:
                 message.attributes.setdefault(name, value)  # The first one counts (§14).
             offset += 4 + size + -size % 4

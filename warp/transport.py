@@ -170,7 +170,7 @@ class Transport:
         """Send one DTLS record.
 
         With `early=True` a DTLS 1.3 server may send before the client's Finished. That reaches
-        whoever knows the ICE password, who has not yet proved to hold the certificate.
+        whoever sent the first hello: anyone with the ICE password, or anyone on the path.
         """
         connection, carrier = self._writable(early)
         self._busy |= carrier.send_data(connection.protect(data, early=early))
@@ -319,7 +319,10 @@ class Transport:
         accepted, authenticated = connection.accepted, connection.authenticated
         payloads = connection.receive(data, now)
         if pair and connection.authenticated != authenticated:
-            self._on_traffic(pair, now)
+            # Anyone can get handshake keys at one address, and use them in the name of another.
+            lite = self.config.ice.lite
+            if connection.connected or not lite or len(self._ice.current.pairs) == 1:
+                self._on_traffic(pair, now)
         if payloads and self.connected and connection.connected:
             self._events.extend(map(DataReceived, payloads))
             self._busy |= connection.authenticated - authenticated > len(payloads)

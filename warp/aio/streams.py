@@ -62,7 +62,7 @@ class Channel:
     async def send(self, message: str | bytes, *, early: bool = False) -> None:
         """Queue a message, once there is room. It may be called before the call is connected.
 
-        With `early=True` a server sends it a round trip sooner, to whoever knows the ICE password.
+        With `early=True` a server sends it a round trip sooner, to a peer that could be anyone.
         """
         while self.info.buffered_amount > _HIGH_WATER and not self.closed:
             await self._drained.wait()
