@@ -18,6 +18,10 @@ __all__ = ["Call", "CallEnded", "Config", "Reason", "Session", "Transport", "con
 _HOMES = {"Config": "config", "Reason": "reason", "Session": "session", "Transport": "transport"}
 
 
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'warp' has no attribute {name!r}")

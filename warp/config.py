@@ -11,6 +11,8 @@ from warp.negotiation import DEFAULT_CODECS
 from warp.parameters import Codec
 from warp.sctp import SctpConfig
 
+__all__ = ["Config"]
+
 _MTU_RANGE = range(576, 16385)
 
 
@@ -38,7 +40,8 @@ class Config:
     dtls: DtlsConfig = field(default_factory=DtlsConfig)
     sctp: SctpConfig = field(default_factory=SctpConfig)
     codecs: Mapping[str, Sequence[Codec]] = field(default_factory=lambda: DEFAULT_CODECS)
-    """The codecs to offer and accept, by kind. A section with none of them is rejected."""
+    """The codecs to offer and accept, by kind. A section with none of them is rejected, or answered
+    `a=inactive` if the peer's bundle depends on it."""
 
     def __post_init__(self) -> None:
         if self.mtu not in _MTU_RANGE:
@@ -54,9 +57,15 @@ class Config:
     def replace(self, **changes: Any) -> Self:
         """A copy with changes. `ice__check_interval=0.02` changes a field of `ice`."""
         config = self
+        layers: dict[str, dict[str, Any]] = {}
         for name, value in changes.items():
             layer, nested, inner = name.partition("__")
             if nested:
-                value = dataclasses.replace(getattr(config, layer), **{inner: value})
+                layers.setdefault(layer, {})[inner] = value
+            else:
+                config = dataclasses.replace(config, **{name: value})
+        # A layer's fields change together, since it checks them against each other.
+        for layer, fields in layers.items():
+            value = dataclasses.replace(getattr(config, layer), **fields)
             config = dataclasses.replace(config, **{layer: value})
         return config

@@ -15,6 +15,8 @@ from typing import Generic, Protocol, TypeVar
 from warp.stun import Class, Message
 from warp.wire import Address, Datagram, DecodeError
 
+__all__ = ["Admit", "Endpoint", "Machine"]
+
 _BINDING_REQUEST = b"\x00\x01"
 _MAX_CLAIMANTS = 64
 """Sessions that may claim one pair of addresses, as calls from one port to another do."""

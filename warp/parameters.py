@@ -6,6 +6,21 @@ from typing import Literal, Self
 
 from warp.wire import Address, Entropy
 
+__all__ = [
+    "SPED_OPTIONS",
+    "Candidate",
+    "Codec",
+    "DataSection",
+    "Description",
+    "Direction",
+    "Fingerprint",
+    "IceCredentials",
+    "Identity",
+    "MediaSection",
+    "Setup",
+    "TransportParameters",
+]
+
 Setup = Literal["actpass", "active", "passive"]
 Direction = Literal["sendrecv", "sendonly", "recvonly", "inactive"]
 Sharing = Literal["shared", "own-credentials", "unbundled"]

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+__all__ = ["Closed", "Reason", "StateError"]
+
 
 @dataclass(frozen=True, slots=True)
 class Reason:

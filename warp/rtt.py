@@ -1,5 +1,7 @@
 """The one round-trip estimate that the ICE, DTLS and SCTP timers share (WARP, "RTO sync")."""
 
+__all__ = ["RttEstimator"]
+
 DEFAULT_RTT = 0.4 / 1.5
 """Gives the 400 ms first timeout that RFC 9147 §5.8.2 recommends for DTLS-SRTP."""
 

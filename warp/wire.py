@@ -4,6 +4,8 @@ from collections.abc import Callable
 from enum import Enum
 from typing import NamedTuple
 
+__all__ = ["Address", "Datagram", "DecodeError", "Entropy", "Kind", "classify"]
+
 Address = tuple[str, int]
 """An IP address in the text form that sockets report, and a port."""
 

@@ -43,6 +43,8 @@ class Call:
         self.on_media = on_media
         self.on_event = on_event
         self._tracks: dict[str, Track] = {}
+        self._unagreed: tuple[Track, ...] = ()
+        """Tracks that were added here, and have yet to be negotiated."""
         self._channels: dict[ChannelInfo, Channel] = {}
         self._first_channel: Channel | None = None
         self._unaccepted: Inbox[Channel] = Inbox()
@@ -61,29 +63,47 @@ class Call:
 
     @property
     def features(self) -> Features:
+        """Which optimisations the call really uses."""
         return self.session.features
 
     @property
     def channel(self) -> Channel:
-        """The first data channel."""
+        """The first data channel. One that the peer opens by DCEP comes from `channels()`."""
         if self._first_channel is None:
-            raise LookupError("the call has no data channel yet")
+            raise LookupError("the call has no data channel yet: open one, or wait on channels()")
         return self._first_channel
 
     @property
     def tracks(self) -> list[Track]:
-        return list(self._tracks.values())
+        """One for each media section that is agreed, or added and not yet negotiated."""
+        return [*self._tracks.values(), *self._unagreed]
 
     @property
     def audio(self) -> Track | None:
         """The first audio track."""
-        return next((track for track in self._tracks.values() if track.kind == "audio"), None)
+        return next((track for track in self.tracks if track.kind == "audio"), None)
 
-    def open_channel(self, label: str = "", **options: Any) -> Channel:
-        """The options are those of `Session.open_channel`; `id` makes it pre-negotiated."""
-        channel = self._wrap(self.session.open_channel(label, **options))
+    def open_channel(
+        self,
+        label: str = "",
+        *,
+        id: int | None = None,
+        ordered: bool = True,
+        max_retransmits: int | None = None,
+        max_lifetime: float | None = None,
+        protocol: str = "",
+    ) -> Channel:
+        """With an `id` the channel is pre-negotiated, and the peer opens the same; else by DCEP."""
+        info = self.session.open_channel(
+            label,
+            id=id,
+            ordered=ordered,
+            max_retransmits=max_retransmits,
+            max_lifetime=max_lifetime,
+            protocol=protocol,
+        )
         self.port.wake(self.session)
-        return channel
+        return self._wrap(info)
 
     def channels(self) -> AsyncIterator[Channel]:
         """Each data channel of the call, ours and the peer's, once."""
@@ -92,12 +112,16 @@ class Call:
     def add_track(
         self, kind: str, direction: Direction = "sendrecv", codecs: Sequence[Codec] | None = None
     ) -> Track:
-        """Put an `audio` or `video` section in the next offer."""
-        mid = self.session.add_media(kind, direction, codecs)
-        self._tracks[mid] = Track(self, mid, kind)
-        return self._tracks[mid]
+        """Put an `audio` or `video` section in the next offer.
+
+        If the peer offers first, the track takes the peer's first new section of that kind.
+        """
+        track = Track(self, self.session.add_media(kind, direction, codecs), kind)
+        self._unagreed += (track,)
+        return track
 
     def create_offer(self, *, ice_restart: bool = False) -> str:
+        """The first offer, or a later one for what has changed."""
         offer = self.session.create_offer(ice_restart=ice_restart)
         self._attach()
         return sdp.write(offer)
@@ -113,6 +137,11 @@ class Call:
         """The first packet leaves in this turn of the loop. Raises like `accept_offer`."""
         answer = sdp.parse(answer) if isinstance(answer, str) else answer
         self.session.accept_answer(answer, self.port.now())
+        rejected = {(section.mid, section.kind) for section in answer.sections if section.rejected}
+        for track in self._unagreed:
+            if (track.mid, track.kind) in rejected:
+                track._inbox.end()
+        self._unagreed = tuple(track for track in self._unagreed if not track._inbox.ended)
         self._negotiated(answer)
 
     def add_remote_candidate(self, line: str) -> None:
@@ -124,12 +153,14 @@ class Call:
 
     async def connected(self) -> None:
         """Wait until the peer is verified. Raises `CallEnded` if it never will be."""
-        while "connected" not in self.session.milestones:
-            if self.reason:
-                raise CallEnded(self.reason)
-            await self._changed.wait()
+        await self._reach("connected")
+
+    async def writable(self) -> None:
+        """Wait until media sent with `early=True` can leave. Raises `CallEnded` if it never can."""
+        await self._reach("early", "connected")
 
     async def wait_closed(self) -> Reason:
+        """Wait until the call has ended, for whatever reason."""
         while not (self._ended and self.reason):
             await self._changed.wait()
         return self.reason
@@ -168,19 +199,33 @@ class Call:
         else:
             await self.close()
 
+    async def _reach(self, *milestones: str) -> None:
+        while self.session.milestones.keys().isdisjoint(milestones):
+            if self.reason:
+                raise CallEnded(self.reason)
+            await self._changed.wait()
+
     def _attach(self) -> None:
+        """The tracks follow the agreement: a section that is declined may still look live."""
         self.port.attach(self.session, self._handle)
+        old, self._tracks = self._tracks, {}
         for media in self.session.agreement.media if self.session.agreement else ():
-            if media.mid not in self._tracks:
-                self._tracks[media.mid] = Track(self, media.mid, media.kind)
+            mid = media.mid
+            self._tracks[mid] = old.pop(mid) if mid in old else self._place(mid, media.kind)
+        for track in old.values():
+            track._inbox.end()
+
+    def _place(self, mid: str, kind: str) -> Track:
+        """Sections go to the added tracks of their kind in order, as in `Negotiator`."""
+        fitting = (track for track in self._unagreed if track.kind == kind)
+        track = next(fitting, None) or Track(self, mid, kind)
+        track.mid = mid
+        self._unagreed = tuple(other for other in self._unagreed if other is not track)
+        return track
 
     def _negotiated(self, remote: Description) -> None:
         self._attach()
         reach(self.port, self.session, remote.transport.candidates)
-        live = {section.mid for section in remote.sections if not section.rejected}
-        known = {section.mid for section in remote.sections}
-        for mid in known.intersection(self._tracks) - live:
-            self._tracks.pop(mid)._inbox.end()
 
     def _wrap(self, info: ChannelInfo) -> Channel:
         channel = self._channels.get(info)
@@ -211,6 +256,8 @@ class Call:
                 self._wrap(event.channel)
             case events.ChannelClosed():
                 self._on_channel_closed(self._wrap(event.channel))
+            case events.EarlyWritable():
+                self._changed.notify()
             case events.Connected():
                 remember_rtt(self.session.transport)
                 self._changed.notify()
@@ -222,7 +269,8 @@ class Call:
     def _on_channel_closed(self, channel: Channel) -> None:
         del self._channels[channel.info]
         channel._end()
-        if len(self._unaccepted.items) > _MAX_UNACCEPTED and not channel._inbox.items:
+        crowded = len(self._unaccepted.items) * (1 + channel._names // 1024) > _MAX_UNACCEPTED
+        if crowded and not channel._inbox.items:
             self._unaccepted.discard(channel)
 
     def _on_closed(self) -> None:
@@ -231,7 +279,7 @@ class Call:
         self._unaccepted.end()
         for channel in self._channels.values():
             channel._end()
-        for track in self._tracks.values():
+        for track in self.tracks:
             track._inbox.end()
         while self._close_callbacks:
             self._close_callbacks.pop(0)(self)

@@ -1,9 +1,11 @@
 """What an application reads and writes: data channels and media tracks."""
 
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Self
 
 from warp import channels
 from warp.aio.inbox import Inbox, Signal
+from warp.parameters import Codec
 from warp.reason import Reason
 from warp.rtp import RtpPacket
 
@@ -17,6 +19,7 @@ _MESSAGE_OVERHEAD = 64
 """Counted for each unread message, so that empty ones fill the window too."""
 _MAX_UNREAD_PACKETS = 512
 _CHANNEL_CLOSED = Reason("channel-closed", "the data channel is closed", error=False)
+_TRACK_ENDED = Reason("track-ended", "the media section was stopped or declined", error=False)
 
 
 class CallEnded(ConnectionError):
@@ -33,7 +36,7 @@ class Channel:
     Unread messages close the call's receive window, which slows the peer on every channel.
     """
 
-    __slots__ = ("_call", "_drained", "_inbox", "info")
+    __slots__ = ("_call", "_drained", "_inbox", "_names", "info")
 
     def __init__(self, call: "Call", info: channels.Channel) -> None:
         self.info = info
@@ -41,6 +44,8 @@ class Channel:
         self._call = call
         self._inbox: Inbox[str | bytes] = Inbox()
         self._drained = Signal()
+        self._names = len(info.label) + len(info.protocol)
+        """Each unread message pays for these too, since it keeps a closed channel alive."""
         info.buffered_low = _LOW_WATER
 
     @property
@@ -93,12 +98,12 @@ class Channel:
 
     async def __anext__(self) -> str | bytes:
         message = await anext(self._inbox)
-        self._call._add_backlog(-len(message) - _MESSAGE_OVERHEAD)
+        self._call._add_backlog(-len(message) - _MESSAGE_OVERHEAD - self._names)
         return message
 
     def _deliver(self, message: str | bytes) -> None:
         self._inbox.put(message)
-        self._call._add_backlog(len(message) + _MESSAGE_OVERHEAD)
+        self._call._add_backlog(len(message) + _MESSAGE_OVERHEAD + self._names)
 
     def _end(self) -> None:
         self._inbox.end()
@@ -119,6 +124,13 @@ class Track:
         self._call = call
         self._inbox: Inbox[RtpPacket] = Inbox(_MAX_UNREAD_PACKETS)
 
+    @property
+    def codecs(self) -> tuple[Codec, ...]:
+        """The agreed codecs, or none if the section is not agreed. `send` uses the first."""
+        agreement = self._call.session.agreement
+        sections = agreement.media if agreement and self._agreed else ()
+        return next((media.codecs for media in sections if media.mid == self.mid), ())
+
     def send(
         self,
         payload: bytes,
@@ -133,7 +145,7 @@ class Track:
         """
         port, session = self._call.port, self._call.session
         port.wake(session)
-        return session.send_frame(
+        return self._agreed and session.send_frame(
             self.mid, payload, port.now(), samples=samples, marker=marker, early=early
         )
 
@@ -141,7 +153,25 @@ class Track:
         """Like `send`, for a packet that the caller has made or is forwarding."""
         port, session = self._call.port, self._call.session
         port.wake(session)
-        return session.send_packet(self.mid, packet, port.now(), early=early)
+        return self._agreed and session.send_packet(self.mid, packet, port.now(), early=early)
 
-    def __aiter__(self) -> Inbox[RtpPacket]:
+    async def receive(self) -> RtpPacket:
+        """The next packet. Raises `CallEnded` if there will be none."""
+        async for packet in self:
+            return packet
+        raise CallEnded(self._call.reason or _TRACK_ENDED)
+
+    def request_key_frame(self) -> None:
+        """Ask the peer for a key frame of the video that it has been sending."""
+        port, session = self._call.port, self._call.session
+        if self._agreed:
+            session.request_key_frame(self.mid, port.now())
+            port.wake(session)
+
+    def __aiter__(self) -> AsyncIterator[RtpPacket]:
         return self._inbox
+
+    @property
+    def _agreed(self) -> bool:
+        """Until then the peer's offer may give our mid to another section."""
+        return self._call._tracks.get(self.mid) is self
