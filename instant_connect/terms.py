@@ -1,11 +1,13 @@
 """What a ticket says: the few facts of an offer and its answer that a server needs again.
 
-    expires (4) | flags (1) | fingerprint (32) | [channel id (2)] | count (1) | sections | context
+    expires | flags | fingerprint | [channel id] | [password] | count | sections | context
 
 drafts/draft-instant-connect.md §4.2 gives each field.
 """
 
+import base64
 import dataclasses
+import re
 import secrets
 from dataclasses import dataclass
 from enum import IntFlag
@@ -40,13 +42,18 @@ _CODEC_NUMBERS = {
     (kind, codec.name.lower(), codec.clock_rate): number
     for number, (kind, codec) in _CODECS.items()
 }
-_DATA = 0
+_DATA, _USUAL_DATA = 0, 1
+_USUAL_SIZES = (5000, 262144)
+_USUAL_INIT = (bytes.fromhex("00500000ffffffff"), bytes.fromhex("c00000048008000682c0"))
+"""What follows the tag, and the TSN, in libwebrtc's INIT. Leaving it out makes room."""
+_PACKABLE = re.compile(r"(?:[A-Za-z0-9+/]{4}){6,64}")
 _HAS_SSRC = 0x80
 _DIRECTIONS: tuple[Direction, ...] = ("inactive", "sendonly", "recvonly", "sendrecv")
 _REVERSE: dict[Direction, Direction] = {"sendonly": "recvonly", "recvonly": "sendonly"}
 _INIT_HEADER = b"\x01\x00"
 _NO_PASSWORD = secrets.token_hex(16)
-"""Stands for the client's ICE password. A lite agent sends no checks, so it never needs that."""
+"""Stands for the client's ICE password in a ticket that lacks it. A lite agent can prove an address
+without it. It is random, so that nobody can sign an answer with it."""
 
 
 class DoesNotFit(ValueError):
@@ -57,6 +64,7 @@ class _Flag(IntFlag):
     SPED = 0x01
     SERVER_ACTIVE = 0x02
     CHANNEL = 0x04
+    PASSWORD = 0x08
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -73,6 +81,9 @@ class Terms:
     channel_id: int | None = None
     context: bytes = b""
     """The application's own bytes. The client can neither read nor change them."""
+    password: str | None = dataclasses.field(default=None, repr=False)
+    """The client's ICE password, with which a check can fetch its Finished. A call works without
+    it, so it is the first thing to go when a ticket is full."""
 
     @classmethod
     def agreed(
@@ -96,10 +107,15 @@ class Terms:
         sections = tuple(_agreed(asked, given) for asked, given in pairs if not given.rejected)
         if len(sections) > MAX_SECTIONS:
             raise DoesNotFit(f"a ticket holds at most {MAX_SECTIONS} sections")
+        sped, password = (
+            offer.transport.sped and answer.transport.sped,
+            offer.transport.ice.password,
+        )
         return cls(
             expires=expires,
             fingerprint=digests.pop(),
-            sped=offer.transport.sped and answer.transport.sped,
+            sped=sped,
+            password=password if sped and _PACKABLE.fullmatch(password) else None,
             server_active=answer.transport.setup == "active",
             sections=sections,
             channel_id=channel_id,
@@ -113,7 +129,7 @@ class Terms:
     def offer(self, client_ufrag: str) -> Description:
         """An offer that leads a server to the same call as the client's real one did."""
         transport = TransportParameters(
-            ice=IceCredentials(client_ufrag, _NO_PASSWORD),
+            ice=IceCredentials(client_ufrag, self.password or _NO_PASSWORD),
             fingerprints=(Fingerprint("sha-256", self.fingerprint),),
             setup="passive" if self.server_active else "active",
             options=SPED_OPTIONS[:1] if self.sped else (),
@@ -125,9 +141,12 @@ class Terms:
             _Flag.SPED * self.sped
             | _Flag.SERVER_ACTIVE * self.server_active
             | _Flag.CHANNEL * (self.channel_id is not None)
+            | _Flag.PASSWORD * (self.password is not None)
         )
         channel = b"" if self.channel_id is None else self.channel_id.to_bytes(2)
         head = self.expires.to_bytes(4) + flags.to_bytes(1) + self.fingerprint + channel
+        if self.password is not None:
+            head += vector(1, base64.b64decode(self.password))
         try:
             sections = b"".join(map(_encode_section, self.sections))
         except OverflowError:
@@ -141,6 +160,9 @@ class Terms:
         if flags > sum(_Flag):
             raise DecodeError(f"unknown ticket flags {flags:#04x}")
         channel_id = reader.uint(2) if flags & _Flag.CHANNEL.value else None
+        password = base64.b64encode(reader.vector(1)) if flags & _Flag.PASSWORD.value else None
+        if password is not None and not _PACKABLE.fullmatch(password.decode()):
+            raise DecodeError("a ticket's password is no ICE password")
         if (count := reader.uint(1)) > MAX_SECTIONS:
             raise DecodeError(f"{count} sections in a ticket")
         return cls(
@@ -149,6 +171,7 @@ class Terms:
             sped=bool(flags & _Flag.SPED.value),
             server_active=bool(flags & _Flag.SERVER_ACTIVE.value),
             channel_id=channel_id,
+            password=password.decode() if password else None,
             sections=tuple(_decode_section(reader) for _ in range(count)),
             context=reader.rest(),
         )
@@ -184,6 +207,11 @@ def _media(
     return MediaSection(mid, kind, (codec,), direction, ssrcs)
 
 
+def _data(mid: str, port: int, max_message_size: int, value: bytes) -> DataSection:
+    init = _INIT_HEADER + (4 + len(value)).to_bytes(2) + value if value else None
+    return DataSection(mid, port, max_message_size, init)
+
+
 def _agreed(
     asked: MediaSection | DataSection, given: MediaSection | DataSection
 ) -> MediaSection | DataSection:
@@ -197,11 +225,17 @@ def _agreed(
     raise ValueError("the answer's sections do not match the offer's")
 
 
+def _is_usual(port: int, max_message_size: int, init: bytes) -> bool:
+    return (port, max_message_size) == _USUAL_SIZES and (init[4:12], init[16:]) == _USUAL_INIT
+
+
 def _encode_section(section: MediaSection | DataSection) -> bytes:
     mid = vector(1, section.mid.encode())
     if isinstance(section, DataSection):
         # The chunk's type, flags and length follow from its value.
         init = section.init[4 : int.from_bytes(section.init[2:4])] if section.init else b""
+        if _is_usual(section.port, section.max_message_size, init):
+            return bytes([_USUAL_DATA]) + mid + init[:4] + init[12:16]
         sizes = section.port.to_bytes(2) + section.max_message_size.to_bytes(4)
         return bytes([_DATA]) + mid + sizes + vector(1, init)
     number, codec = _choose(section)
@@ -217,9 +251,12 @@ def _decode_section(reader: Reader) -> MediaSection | DataSection:
     except UnicodeDecodeError:
         raise DecodeError("a ticket's mid is not UTF-8") from None
     if kind == _DATA:
-        port, size, value = reader.uint(2), reader.uint(4), reader.vector(1)
-        init = _INIT_HEADER + (4 + len(value)).to_bytes(2) + value if value else None
-        return DataSection(mid, port, size, init)
+        fields = reader.uint(2), reader.uint(4), reader.vector(1)
+        if _is_usual(*fields):
+            raise DecodeError("a ticket's data section is not in its short form")
+        return _data(mid, *fields)
+    if kind == _USUAL_DATA:
+        return _data(mid, *_USUAL_SIZES, b"".join(reader.take(4) + rest for rest in _USUAL_INIT))
     if kind >> 2 not in _CODECS:
         raise DecodeError(f"unknown codec {kind >> 2} in a ticket")
     payload_type = reader.uint(1)

@@ -128,7 +128,7 @@ class Issuer:
         terms = Terms.agreed(
             offer, answer, expires=int(now) + self.lifetime, channel_id=channel_id, context=context
         )
-        client_ufrag = offer.transport.ice.ufrag
+        terms, client_ufrag = _fit(terms), offer.transport.ice.ufrag
         ice = IceCredentials(self.seal(terms, client_ufrag, ticket_id), identity.ice.password)
         transport = dataclasses.replace(
             answer.transport, ice=ice, candidates=tuple(candidates), end_of_candidates=True
@@ -140,7 +140,7 @@ class Issuer:
     def seal(self, terms: Terms, client_ufrag: str, ticket_id: bytes | None = None) -> str:
         """The ticket's text, for a stack that writes its own answer: `open` gives the identity
         to put there. A `ticket_id` must be 12 random bytes, and never be used again."""
-        plaintext = terms.encode()
+        plaintext = _fit(terms).encode()
         if len(plaintext) > _ROOM:
             raise DoesNotFit(
                 f"the offer needs {len(plaintext) - len(terms.context)} bytes and the context "
@@ -197,6 +197,11 @@ class Issuer:
             entropy=self._entropy,
         )
         return negotiator.answer(offer, transport.local)
+
+
+def _fit(terms: Terms) -> Terms:
+    too_long = terms.password and len(terms.encode()) > _ROOM
+    return dataclasses.replace(terms, password=None) if too_long else terms
 
 
 def _expand(key: TicketKey, label: bytes, ticket_id: bytes, size: int) -> bytes:

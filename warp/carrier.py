@@ -8,6 +8,10 @@ Without SPED a flight goes bare, once, and DTLS's timer resends it. With SPED:
 
 So a lost datagram costs one check interval and not a round trip. Repeats are the same bytes,
 which DTLS's replay window drops. A pair whose address is unproven pays for all of it in credit.
+
+libwebrtc takes early data to mean that its Finished has arrived, and forgets it even if it has not
+yet sent it. So early data waits a moment, and a check goes ahead of it. A path can close the gap,
+but it keeps the order, and libwebrtc answers the check at once, with its Finished.
 """
 
 import math
@@ -22,6 +26,8 @@ from warp.stun import Attribute, Class, Message
 _MAX_QUEUED = 1024
 """Datagrams of data and media that may wait for a path or for credit; then the oldest go."""
 _MAX_CONTROL = 8
+_MAX_QUESTIONS = 4
+"""Checks that go ahead of early data. A lite agent would forget the first for a fifth."""
 _CHECK_SLACK = 1.1
 """A repeat waits a little longer than the peer's next check would take to ask for it."""
 
@@ -41,6 +47,7 @@ class Carrier:
         "_libwebrtc",
         "_next_round",
         "_peer_embeds",
+        "_questions",
         "_repeated",
         "_responded",
         "_rounds",
@@ -69,6 +76,7 @@ class Carrier:
         self._responded: tuple[Pair | None, float] = (None, -math.inf)
         self._peer_embeds = False
         self._libwebrtc = False
+        self._questions = 0
 
     @property
     def idle(self) -> bool:
@@ -81,8 +89,12 @@ class Carrier:
 
     @property
     def starved(self) -> bool:
-        """After `poll_transmit` has given None: whether a flight waits for credit."""
-        return bool(self._bare)
+        """After `poll_transmit` has given None: whether a lite agent should send a check, because
+        a flight waits for credit or because early data is about to follow."""
+        if self._bare:
+            return True
+        early = self._config.early_data and self._dtls.early_writable and not self._dtls.connected
+        return early and self._held_until > -math.inf and self._questions < _MAX_QUESTIONS
 
     def collect(self, now: float) -> None:
         """Take what DTLS has to send."""
@@ -151,6 +163,7 @@ class Carrier:
         response = message.kind is Class.SUCCESS
         if response and self._libwebrtc and self.sped and not self._dtls.connected:
             self._held_until = now + self._config.libwebrtc_gap
+        self._questions += not response
         handshaking = not self._dtls.connected or (self._flight and not self._last_word)
         if self.sped is None or not (handshaking or (response and self._peer_embeds)):
             return False

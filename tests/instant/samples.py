@@ -1,5 +1,6 @@
 """Real browsers' offers, and the checks that their senders would make."""
 
+import os
 from pathlib import Path
 
 from instant_connect.keys import Keys
@@ -7,6 +8,7 @@ from warp import sdp
 from warp.ice import make_candidate
 from warp.stun import Attribute, Class, Message
 
+MANY = 100_000 if os.environ.get("WARP_SOAK") == "1" else 10_000
 NOW = 1_800_000_000
 KEYS = Keys.generate(NOW)
 CANDIDATES = [make_candidate(("127.0.0.1", 9))]

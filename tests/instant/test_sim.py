@@ -10,7 +10,7 @@ import pytest
 from instant_connect.admission import Admission
 from instant_connect.route import HINT_LENGTH, Route, add_hint
 from instant_connect.sim import InstantSimulation, run_instant
-from tests.instant.samples import OFFER, issue, packet
+from tests.instant.samples import MANY, OFFER, issue, packet
 from warp import dtls
 from warp.config import Config
 from warp.dtls import Certificate
@@ -114,7 +114,7 @@ def test_after_a_restart_a_replay_gets_one_half_open_call_and_three_times_its_si
     assert restarted.admission.overdue(10) == list(restarted.server.ufrags)
 
 
-def test_100000_forged_first_packets_create_no_state():
+def test_forged_first_packets_create_no_state():
     simulation = InstantSimulation(record=False)
     admission: Admission = simulation.admission
     endpoint, generator = simulation.server_host.endpoint, random.Random(0)
@@ -134,8 +134,9 @@ def test_100000_forged_first_packets_create_no_state():
         return sys.getallocatedblocks()
 
     before = blocks_after(100)
-    assert blocks_after(100_000) - before < 500
-    assert admission.outcomes == {"malformed": 25025, "corrupt": 50050, "unauthenticated": 25025}
+    assert blocks_after(MANY) - before < 500
+    each = (MANY + 100) // 4
+    assert admission.outcomes == {"malformed": each, "corrupt": 2 * each, "unauthenticated": each}
     assert not any(admission.sizes.values())
     assert len(endpoint) == 0
     simulation.network.run(1)

@@ -12,7 +12,7 @@ from instant_connect.keys import Keys
 from instant_connect.route import HINT_LENGTH, Route, add_hint, read_hint
 from instant_connect.terms import Terms
 from instant_connect.ticket import MAX_LENGTH, DoesNotFit, Issuer, Refused
-from tests.instant.samples import CANDIDATES, CLIENT_UFRAG, KEYS, NOW, OFFER, OFFERS, issue
+from tests.instant.samples import CANDIDATES, CLIENT_UFRAG, KEYS, MANY, NOW, OFFER, OFFERS, issue
 from warp import sdp
 from warp.config import Config
 from warp.parameters import Codec, DataSection, Fingerprint, MediaSection
@@ -58,6 +58,7 @@ SHAPES = {
     "listening": with_sections(replace(AUDIO, direction="recvonly", ssrcs=()), DATA),
     "video too": with_sections(AUDIO, VP8, DATA),
     "one rejected": with_sections(DATA, replace(VP8, codecs=(Codec(9, "X", 1),)), AUDIO),
+    "unusual data": with_sections(AUDIO, replace(DATA, port=5001, max_message_size=1000)),
     "passive client": with_transport(setup="passive"),
 }
 
@@ -88,10 +89,23 @@ def test_a_browsers_offer_leaves_room_for_a_hint_and_context(name):
 
 
 def test_the_longest_ticket_has_200_characters():
-    room = 107 - len(issue(ISSUER).terms.encode())
+    room = 107 - len(replace(issue(ISSUER).terms, password=None).encode())
     assert len(issue(ISSUER, context=bytes(room)).identity.ice.ufrag) == MAX_LENGTH == 200
     with pytest.raises(DoesNotFit, match="200 characters"):
         issue(ISSUER, context=bytes(room + 1))
+
+
+def test_the_clients_password_is_kept_only_for_sped_and_while_there_is_room():
+    def kept(offer=OFFER, **options):
+        ufrag = issue(ISSUER, offer, channel_id=0, **options).identity.ice.ufrag
+        rebuilt = ISSUER.open(ufrag, CLIENT_UFRAG, NOW).offer
+        return rebuilt.transport.ice == offer.transport.ice
+
+    assert kept(context=bytes(29))
+    assert not kept(context=bytes(30))
+    assert not kept(context=bytes(48))
+    assert not kept(config=Config.server(sped=False))
+    assert not kept(with_transport(ice=replace(OFFER.transport.ice, password="x" * 22)))
 
 
 H264 = Codec(102, "H264", 90000, None, "packetization-mode=1;profile-level-id=42e01f")
@@ -99,7 +113,7 @@ MISFITS = {
     "sha-256": with_transport(fingerprints=(Fingerprint("sha-512", bytes(64)),)),
     "none of the codecs": with_sections(replace(VP8, codecs=(H264,)), DATA),
     "at most 8 sections": with_sections(*(replace(AUDIO, mid=str(n)) for n in range(9))),
-    "the offer needs": with_sections(replace(AUDIO, mid="m" * 60), DATA),
+    "the offer needs": with_sections(replace(AUDIO, mid="m" * 80), DATA),
     "too long": with_sections(replace(AUDIO, mid="m" * 256), DATA),
 }
 
@@ -163,7 +177,7 @@ def test_terms_survive_encoding(context, channel_id, sped, active):
     assert Terms.decode(terms.encode()) == terms
 
 
-def test_issuing_100000_tickets_leaves_memory_flat():
+def test_issuing_tickets_leaves_memory_flat():
     admission = Admission(Issuer(KEYS))
     offer = with_sections(DATA)
 
@@ -174,5 +188,5 @@ def test_issuing_100000_tickets_leaves_memory_flat():
         return sys.getallocatedblocks()
 
     before = blocks_after(1000)
-    assert blocks_after(100_000) - before < 500
+    assert blocks_after(MANY) - before < 500
     assert not any(admission.sizes.values())

@@ -1,0 +1,67 @@
+"""A check ahead of early data fetches the Finished that libwebrtc would otherwise withhold."""
+
+import pytest
+
+from instant_connect.sim import run_instant
+from interop.bench import lossy, withheld
+from interop.bench._calls import TIMEOUT, Times
+from tests.calls import stun
+from warp.config import Config
+from warp.ice.agent import Agent
+from warp.sim import Link, Scenario, run_call
+from warp.sim.call import CLIENT, SERVER
+from warp.stun import Attribute, Class
+from warp.wire import Kind, classify
+
+
+@pytest.fixture
+def libwebrtc(monkeypatch):
+    """The client's checks get the attribute by which libwebrtc is known."""
+    plain = Agent._request
+
+    def request(agent, *arguments, **options):
+        message = plain(agent, *arguments, **options)
+        if agent.controlling:
+            message.attributes[Attribute.GOOG_NETWORK_INFO] = bytes(4)
+        return message
+
+    monkeypatch.setattr(Agent, "_request", request)
+
+
+def from_server(run):
+    return [sent.datagram for sent in run.sent if sent.datagram.source == SERVER]
+
+
+@pytest.mark.parametrize("call", [run_call, run_instant])
+@pytest.mark.parametrize("rtt", [0.2, 0.8])
+def test_the_answer_to_a_check_ahead_of_early_data_brings_finished(libwebrtc, call, rtt):
+    def bare_handshake(_, datagram):
+        dtls = classify(datagram.payload) is Kind.DTLS
+        return datagram.source == CLIENT and dtls and datagram.payload[0] & 3 == 2
+
+    run = call(Scenario(link=Link(rtt=rtt, drop=bare_handshake)))
+    response, check, data = from_server(run)[:3]
+    assert stun([response], Class.SUCCESS)
+    assert stun([check], Class.REQUEST)
+    assert classify(data.payload) is Kind.DTLS
+    assert (check.time, data.time) == pytest.approx((response.time, response.time + 0.005))
+    assert run.server_first_message == pytest.approx(response.time + rtt)
+    assert len(stun(from_server(run))) <= 4
+
+
+def test_other_clients_get_no_check():
+    assert not stun(from_server(run_call()))
+
+
+@pytest.mark.parametrize("changes", [{"libwebrtc_gap": 0}, {"early_data": False}], ids=str)
+def test_there_is_no_check_without_a_gap_or_early_data(libwebrtc, changes):
+    run = run_call(Scenario(server=Config.server(**changes)))
+    assert run.both_messages
+    assert not stun(from_server(run))
+
+
+def test_the_benchmarks_count_slow_and_failed_calls():
+    calls = [*(Times(0.4, n / 10, 0.2) for n in range(1, 19)), Times(0.4, 3, 0.6), None]
+    assert lossy.summarise(calls) == {"p50_ms": 1000, "p95_ms": 3000, "failed": 1}
+    assert lossy.summarise([None])["p50_ms"] == TIMEOUT * 1000
+    assert withheld.summarise(calls) == {"withheld": 1, "failed": 1, "hello_ms": 400}
