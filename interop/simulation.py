@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -51,24 +52,35 @@ def analyse(run: Run) -> trace.Analysis:
 @dataclass(frozen=True, slots=True)
 class Summary:
     runs: int
-    failed: int
+    failures: dict[str, int]
+    """How many runs failed with each reason's code, or with `timeout` if neither side gave up."""
     measures: dict[str, dict[str, float | None]]
     """`p50`, `p95` and `mean` of each measure, over the runs that did not fail."""
+    first_failure: int | None
+    """The index of the first run that failed."""
+
+    @property
+    def failed(self) -> int:
+        return sum(self.failures.values())
 
 
 def summarise(runs: Iterable[Run]) -> Summary:
     names = "dtls_done_ms client_first_message_ms server_first_message_ms both_messages_ms"
     columns: dict[str, list[float]] = {name: [] for name in [*names.split(), "setup_bytes"]}
-    total = 0
-    for run in runs:
-        total += 1
-        if run.both_messages is not None:
+    failures: Counter[str] = Counter()
+    first_failure = None
+    for index, run in enumerate(runs):
+        if run.both_messages is None:
+            first_failure = first_failure if failures else index
+            failures[run.reason.code if run.reason else "timeout"] += 1
+        else:
             times = run.dtls_done, run.client_first_message, run.server_first_message
             values = [1000 * time for time in (*times, run.both_messages) if time is not None]
             for column, value in zip(columns.values(), [*values, run.setup_bytes], strict=True):
                 column.append(value)
-    failed = total - len(columns["setup_bytes"])
-    return Summary(total, failed, {name: spread(values) for name, values in columns.items()})
+    total = len(columns["setup_bytes"]) + failures.total()
+    measures = {name: spread(values) for name, values in columns.items()}
+    return Summary(total, dict(failures.most_common()), measures, first_failure)
 
 
 def spread(values: Sequence[float]) -> dict[str, float | None]:

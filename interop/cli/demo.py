@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rich.console import Console
-from rich.table import Table
 
+from interop.cli._table import plain_table
 from interop.simulation import Switches, analyse, simulate
 from warp.cli import command_app
 from warp.cli.output import FAILED, fail
@@ -32,14 +32,14 @@ def steps() -> Iterator[tuple[str, Switches]]:
 def demo() -> None:
     """Show the WARP ladder and what each optimisation saves, from simulated calls."""
     console = Console(highlight=False, markup=False)
-    console.print(f"A WARP call over a {_LINK.rtt * 1000:g} ms path, as the client sees it:\n")
+    rtt = f"{_LINK.rtt * 1000:g} ms"
+    console.print(f"A simulated WARP call over a {rtt} path, from the client's first packet:\n")
     warp = simulate(Switches().scenario(_LINK), linger=_LINK.rtt)
     for session in analyse(warp).sessions:
         print_ladder(session, console)
-    table = Table("Set-up", box=None, pad_edge=False)
-    for heading in "time", "round trips", "saves":
-        table.add_column(heading, justify="right")
-    table.add_column()
+    table = plain_table("Set-up", "time", "round trips", "saves")
+    table.add_column(overflow="crop")
+    block = "#" if console.options.ascii_only else "█"
     previous = None
     for label, switches in steps():
         run = simulate(switches.scenario(_LINK))
@@ -48,7 +48,7 @@ def demo() -> None:
         trips = run.client_first_message / _LINK.rtt
         saved = "" if previous is None else f"{previous - trips:.1f}"
         time = f"{run.client_first_message * 1000:,.0f} ms"
-        table.add_row(label, time, f"{trips:.1f}", saved, "█" * round(2 * trips))
+        table.add_row(label, time, f"{trips:.1f}", saved, block * round(2 * trips))
         previous = trips
     console.print("\nFrom the click until the client has a message, signalling included:\n")
     console.print(table)

@@ -59,6 +59,7 @@ class Sender:
         "_forward_point",
         "_forward_repeat",
         "_gap_acked",
+        "_guessed",
         "_last_sent",
         "_latest_rtt",
         "_loss_time",
@@ -109,6 +110,8 @@ class Sender:
         self._packet = self._arrived = self._timed = self._probe = self._timeouts = 0
         self._urgent = self._forward_due = False
         self._t3 = self._loss_time = self._last_sent = math.inf
+        self._guessed = math.inf
+        """When the timer started, if the round trip was only a guess then."""
         self._latest_rtt = self._forward_repeat = 0.0
 
     @property
@@ -117,6 +120,10 @@ class Sender:
 
     @property
     def deadline(self) -> float:
+        if self._guessed < math.inf and self._rtt.measured:
+            # A server's early data leaves before DTLS has timed the path.
+            self._t3 = min(self._t3, self._guessed + self._rtt.timeout)
+            self._guessed = math.inf
         return min(self._t3, self._loss_time)
 
     def fill(self, room: int, now: float, early: bool) -> bytes:
@@ -306,7 +313,7 @@ class Sender:
         return arrived
 
     def _rest(self) -> None:
-        self._t3 = self._loss_time = self.waiting_since = math.inf
+        self._t3 = self._loss_time = self._guessed = self.waiting_since = math.inf
         self._timeouts = 0
         # An emptied dict keeps its largest size until it is cleared.
         self._chunks.clear()
@@ -397,6 +404,7 @@ class Sender:
         if self._timeouts:
             timeout = backed_off(max(timeout, _MIN_T3), self._timeouts - 1)
         self._t3 = now + timeout
+        self._guessed = math.inf if self._rtt.measured or self._timeouts else now
 
     def _exhausted(self, chunk: _Sent, now: float) -> bool:
         message = chunk.message

@@ -8,6 +8,8 @@ from warp.sdp.error import SdpError
 
 MAX_SIZE = 512 * 1024
 """Characters. A browser's video section, the longest kind, has about 5,000."""
+MAX_LINES = 16384
+"""A line costs far more than a character, and a server reads it on its event loop."""
 
 Type = Literal["offer", "answer"]
 
@@ -52,9 +54,10 @@ def unwrap(text: str) -> tuple[list[str], int, Type | None]:
 
 def _split(text: str) -> list[str]:
     """Not `splitlines`, which also breaks at characters that an editor does not count."""
-    if "\n" not in text:
-        return text.split("\r")
-    return text.split("\n")
+    end = "\n" if "\n" in text else "\r"
+    if text.count(end) > MAX_LINES:
+        raise SdpError(f"there are more than {MAX_LINES} lines", code="too-large")
+    return text.split(end)
 
 
 def _find_type(text: str) -> Type | None:

@@ -9,6 +9,7 @@ from warp.parameters import (
     Description,
     Fingerprint,
     IceCredentials,
+    MediaSection,
     Setup,
     Sharing,
     TransportParameters,
@@ -21,6 +22,8 @@ from warp.sdp.sections import read_section
 MAX_CANDIDATES = 256
 MAX_FINGERPRINTS = 16
 MAX_OPTIONS = 32
+MAX_STREAMS = 1024
+"""Media SSRCs in all sections. Each costs a call memory from the moment it is answered."""
 MAX_CREDENTIAL = 256
 """RFC 8839 §5.4, for the ufrag and the password alike."""
 
@@ -115,6 +118,9 @@ class Reading:
             self._attempt(read_section, block, document.session, self.sharing(block))
             for block in document.media
         ]
+        if sum(len(s.ssrcs) for s in sections if isinstance(s, MediaSection)) > MAX_STREAMS:
+            problem = f"the sections have more than {MAX_STREAMS} media SSRCs"
+            self.errors.append(SdpError(problem, document.media[-1].line, "too-large"))
         if self.errors or transport is None:
             return
         in_order = self.group == [block for block in document.media if not block.rejected]
