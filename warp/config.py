@@ -26,6 +26,9 @@ class Config:
     """Exchange SCTP's INIT in the descriptions."""
     early_data: bool = True
     """Let a DTLS 1.3 server send, before the client's Finished, what is marked `early`."""
+    early_data_needs_password: bool = False
+    """Send early data only if the whole ClientHello came inside authenticated checks. A bare one
+    can be anybody's, but it is what peers without SPED send, and some with it after a loss."""
     setup: Literal["passive", "active"] = "passive"
     """The DTLS role when answering an offer that leaves it open. A passive server sends first."""
     mtu: int = 1200
@@ -35,7 +38,8 @@ class Config:
     pace of checks, before the DTLS and SCTP timers take over."""
     libwebrtc_gap: float = 0.005
     """Seconds between a response to libwebrtc and the early data after it. Data that arrives
-    together with its first response makes it withhold its Finished."""
+    together with its first response makes it withhold its Finished. A lite agent also sends a
+    check in the gap, which fetches that Finished if the path closes it. 0 turns both off."""
     ice: IceConfig = field(default_factory=IceConfig)
     dtls: DtlsConfig = field(default_factory=DtlsConfig)
     sctp: SctpConfig = field(default_factory=SctpConfig)

@@ -10,6 +10,8 @@ from typing import Self
 
 from warp.wire import Address, DecodeError
 
+__all__ = ["Attribute", "Class", "Message"]
+
 COOKIE = b"\x21\x12\xa4\x42"
 HEADER_SIZE = 20
 TRAILER_SIZE = 32

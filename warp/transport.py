@@ -35,6 +35,8 @@ from warp.rtt import RttEstimator
 from warp.stun import Message
 from warp.wire import Address, Datagram, DecodeError, Entropy, Kind, classify
 
+__all__ = ["HANG_UP", "Transport"]
+
 HANG_UP = Reason("closed", "this side closed the call", error=False)
 
 _MAX_HELD = 64
@@ -77,6 +79,7 @@ class Transport:
         self._srtp: Srtp | None = None
         self._held: list[tuple[bytes, Pair]] = []
         self._verified = False
+        self._early_allowed = config.early_data
         self._undelivered: list[bytes] = []
         self._events: deque[TransportEvent] = deque()
         self._busy = True
@@ -107,7 +110,7 @@ class Transport:
     @property
     def early_writable(self) -> bool:
         """Whether `early=True` sends are possible although the peer is not yet verified."""
-        early = self.config.early_data and self.dtls and self.dtls.early_writable
+        early = self._early_allowed and self.dtls and self.dtls.early_writable
         return bool(early) and not self.connected and self.reason is None
 
     @property
@@ -197,7 +200,8 @@ class Transport:
         if self.reason is None:
             if self.dtls:
                 self.dtls.close()
-            self._finish(reason)
+            # What is queued may be SCTP's ABORT, without which an error looks like a hang-up.
+            self._finish(reason, flush=True)
 
     def receive(self, data: bytes, remote: Address, local: Address, now: float) -> bool:
         """Take a datagram. Returns whether it was recognised as belonging to this transport."""
@@ -310,6 +314,8 @@ class Transport:
     def _receive_bare(self, data: bytes, pair: Pair, now: float) -> bool:
         if not pair.proven:
             pair.earn(len(data))
+        if self.config.early_data_needs_password and not self.early_writable:
+            self._early_allowed = False
         return self._receive_dtls(data, pair, now) if self.dtls else self._hold(data, pair)
 
     def _receive_dtls(self, data: bytes, pair: Pair | None, now: float) -> bool:
@@ -411,16 +417,16 @@ class Transport:
             self._events.extend(map(DataReceived, self._undelivered))
         del self._undelivered[0 if self.connected else _MAX_HELD :]
         if reason:
-            self._finish(reason)
+            self._finish(reason, flush=not reason.error)
 
-    def _finish(self, reason: Reason) -> None:
+    def _finish(self, reason: Reason, *, flush: bool) -> None:
         self.reason = reason
         self.connected = False
         self._busy = True
         self._held = []
         self._ice.stop()
         if self._carrier:
-            self._carrier.stop(flush=not reason.error)
+            self._carrier.stop(flush=flush)
         if self._ice.failure:
             self.path = None  # RFC 7675 §5.1: nothing may be sent without consent.
         self._events.append(Closed(reason))

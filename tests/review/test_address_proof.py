@@ -93,11 +93,13 @@ def test_a_ticket_has_no_well_known_password_for_its_client():
     assert not restarted.simulation.server.receive(response, ELSEWHERE, SERVER, 1)
 
 
+@pytest.mark.parametrize("guarded", [False, True])
 @pytest.mark.parametrize("sped", [False, True])
-def test_early_data_reaches_whoever_sends_the_first_hello_on_the_path(sped):
+def test_early_data_reaches_whoever_sends_the_first_hello_on_the_path(sped, guarded):
     """What SECURITY.md warns of: this takes one check of the client's, and no password."""
     client = Config(sped=sped).replace(dtls__key_shares=("X25519MLKEM768",))
-    peers = Peers(client, link=Link(drop=lambda _, d: d.source == CLIENT)).negotiate()
+    server = Config.server(early_data_needs_password=guarded)
+    peers = Peers(client, server, link=Link(drop=lambda _, d: d.source == CLIENT)).negotiate()
     peers.b.send("early", early=True)
     peers.b.send("secret")
     peers.run(0.001)
@@ -112,4 +114,13 @@ def test_early_data_reaches_whoever_sends_the_first_hello_on_the_path(sped):
         peers.run(0.001)
     peers.run(0.09)
     read = b"".join(data for d in peers.b.sent for data in reader.receive(d.payload, 0))
-    assert b"early" in read and b"secret" not in read
+    assert (b"early" in read) != guarded and b"secret" not in read
+
+
+@pytest.mark.parametrize("share", ["X25519", "X25519MLKEM768"])
+def test_guarded_early_data_still_reaches_a_client_that_embeds_its_hello(share):
+    client = Config().replace(dtls__key_shares=(share,))
+    peers = Peers(client, Config.server(early_data_needs_password=True)).negotiate()
+    peers.b.send("early", early=True)
+    assert peers.run(1, lambda: "early" in peers.a.messages)
+    assert not peers.b.session.transport.connected

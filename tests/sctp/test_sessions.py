@@ -132,3 +132,12 @@ def test_max_message_size_travels_in_the_sdp():
     peers.b.send(bytes(5001))
     peers.run(2 * RTT)
     assert (peers.a.messages, peers.b.messages) == ([bytes(5001)], [bytes(5000)])
+
+
+def test_an_abort_reaches_the_peer_with_its_cause():
+    peers = connected(sctp__send_buffer=5000)
+    send(peers.b, *NUMBERS[:6])
+    peers.run(RTT)
+    assert peers.b.session.reason.code == "send-buffer-full"
+    assert peers.a.session.reason.code == "sctp-abort"
+    assert "5000 bytes" in peers.a.session.reason.message

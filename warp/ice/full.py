@@ -8,7 +8,7 @@ every answer is an exact RTT sample.
     new, unanswered           every `check_interval`; after `fast_checks`, doubling
     the peer checked it       at once (triggered, §7.3.1.4)
     selected, to nominate     at once, or after `nomination_delay` if a better pair may work
-    selected                  every `consent_interval`; sooner while one is unanswered, or if `eager`
+    selected                  every `consent_interval`; sooner if one is unanswered, or if `eager`
     any other                 none, until the selected pair stops answering
 """
 

@@ -3,7 +3,8 @@
 A pair is valid as soon as a check arrives on it, so a server can answer a ClientHello in the
 same round trip. It does not wait for nomination, which Chromium can delay by over a second.
 
-It sends a check only as a challenge, when the amplification limit holds back a DTLS flight.
+It sends a check only as a challenge: when the amplification limit holds back a DTLS flight, and
+ahead of early data to libwebrtc, whose answer carries its Finished.
 """
 
 from warp.ice.agent import Agent, Embed
