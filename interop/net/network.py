@@ -30,10 +30,9 @@ SERVER_IP = "198.51.100.1"
 _MDNS_IP = "224.0.0.251"
 _IP_HEADER = 20
 _UDP_HEADER = 8
-# A path that is kept waiting, by the interpreter's lock or by other processes, closes the gaps
-# between datagrams, and Chromium's handshake depends on those.
+# A path that is kept waiting by the interpreter's lock closes the gaps between datagrams, and
+# Chromium's handshake depends on those.
 _SWITCH_INTERVAL = 0.0002
-_NICENESS = -15
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,8 +113,6 @@ class Network:
             write_pcapng(file, self.capture(host), keylog)
 
     def _carry(self) -> None:
-        with contextlib.suppress(PermissionError):
-            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), _NICENESS)
         ends = {
             self.client.tun: (self.client, self.server),
             self.server.tun: (self.server, self.client),
