@@ -46,6 +46,11 @@ def two_calls(save):
     return save("two.pcap", GOOD.read_bytes() + FAILING.read_bytes()[24:])
 
 
+def test_captures_that_start_on_different_sides_say_so():
+    assert "different-starts" in trace(GOOD, PCAPS / "turn-udp" / "capture.pcap").stdout
+    assert "different-starts" not in trace(GOOD, FAILING).stdout
+
+
 def test_the_report_with_sdp_and_keys(tmp_path):
     inputs = [f"--{name}={KEYED / name}.sdp" for name in ("offer", "answer")]
     page = tmp_path / "page.html"

@@ -115,6 +115,7 @@ CASES = {
         config=relay(),
     ),
     "ice-tcp": Case(
+        # The bridge leaves Nagle's algorithm on.
         "Chromium calls a passive TCP candidate, a bridge to another Chromium. Nanosecond times.",
         [{**CLASSIC, "rtt_ms": 200}],
         tcpdump="-i path0 --nano",

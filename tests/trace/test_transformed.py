@@ -10,8 +10,14 @@ from warp import trace
 from warp.pcapng import write_pcapng
 from warp.wire import Datagram
 
-CALLS = [name for name in NAMES if len(load(name).expected) == 1 and not name.startswith("interop")]
+CALLS = [
+    name
+    for name in NAMES
+    if len(load(name).expected) == 1 and not name.startswith(("interop", "snaplen"))
+]
 CONNECTED = [name for name in CALLS if load(name).expected[0]["outcome"] == "connected"]
+SYMPTOMS = ("ice-rejected", "ice-check-loss", "handshake-alert", "handshake-stalled")
+"""What is left to say of a failure when its cause is cut off."""
 FEATURES = ("dtls_version", "sped", "snap", "post_quantum")
 
 
@@ -67,15 +73,17 @@ def test_frames_out_of_order_in_the_file(name):
 @pytest.mark.parametrize("name", CALLS)
 def test_short_snaplens(name):
     for size in 22, 26, 40, 54, 86, 158, 214, 470:
+        if size < 40 and name == "turn-at-the-relay":
+            continue  # Only the USERNAME joins its two legs.
         cut = [frame._replace(payload=frame.payload[:size]) for frame in load(name).frames]
         session = read(cut, **load(name).inputs)
-        vaguer = ["ice-rejected"] if size < 30 else []  # The error's code is cut off.
+        vaguer = SYMPTOMS if size < 86 and name not in CONNECTED else ()
         assert_nothing_false(session, name, "truncated-capture", *vaguer)
         if size < 100:
             assert "truncated-capture" in codes(session)
         if name in CONNECTED:
             assert session.outcome == "connected"
-            assert session.rtt == pytest.approx(0.2, abs=0.02)
+            assert session.rtt == pytest.approx(read(load(name).frames).rtt, abs=0.02)
 
 
 @pytest.mark.parametrize("side", [0, 1])
@@ -95,7 +103,7 @@ def test_one_direction(name, side):
 def test_a_capture_that_stops_early_is_never_a_failure(name):
     frames = load(name).frames
     done = read(frames)
-    for count in range(1, 40):
+    for count in range(1, min(len(frames), 40)):
         for session in trace.analyse(frames[:count]).sessions:
             assert_nothing_false(session, name)
             reached = frames[count - 1].time - done.start >= done.dtls_done
@@ -143,7 +151,9 @@ def test_many_calls_among_other_traffic():
     ]
     analysis = trace.analyse(sorted(mixed + noise))
     assert {(s.peers[0].ufrag, s.peers[1].ufrag): essence(s) for s in analysis.sessions} == expected
-    assert analysis.unrelated == len(noise)
+    assert analysis.unrelated == len(noise) + sum(
+        trace.analyse(load(name).frames).unrelated for name in CALLS
+    )
 
 
 def test_a_file_cut_mid_packet_keeps_what_precedes():

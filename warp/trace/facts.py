@@ -121,7 +121,8 @@ class Facts:
     def sped(self) -> bool | None:
         # Once the handshake is over, the attributes go whether SPED was used or not.
         opening = self.flights.get(Stage.CLIENT)
-        until = -1 if self.joined_late else opening.start if opening else self.end
+        maybe_over = self.joined_late or (not self.saw_handshake and self.ice.untroubled)
+        until = -1 if maybe_over else opening.start if opening else self.end
         signs = [self.ice.speaks_sped(side, until) for side in SIDES]
         if not self.ice or False in signs:
             return False

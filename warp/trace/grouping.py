@@ -30,7 +30,9 @@ _FRAME_OVERHEAD = 300
 _MAX_RECENT = 4_096
 _MAX_STRAYS = 8
 _IDLE = 120.0
-"""Seconds of silence after which the same ufrags start a new call. Consent lasts 30 (RFC 7675)."""
+"""Seconds of silence after which the same ufrags start a new call."""
+_CONSENT = 30.0
+"""RFC 7675 §5.1."""
 _SMALLEST = {Class.REQUEST: 72, Class.SUCCESS: 56}
 """The size of ICE's messages. A request to a STUN server is smaller."""
 
@@ -68,6 +70,8 @@ class Call:
     """The random of the ClientHello, in a call without ufrags."""
     restart: bool = False
     """It took over the address pair of another ICE session."""
+    follows: bool = False
+    """Its two hosts were in another call just before, so it may be a restart on new ports."""
     flows: list[Flow] = field(default_factory=list)
     kept: list[tuple[Frame, Flow]] = field(default_factory=list)
     tail: deque[tuple[Frame, Flow]] | None = None
@@ -94,6 +98,7 @@ class Grouper:
         self._named: dict[frozenset[str], Call] = {}
         self._open: OrderedDict[Call, None] = OrderedDict()
         self._checks: OrderedDict[bytes, Flow] = OrderedDict()
+        self._by_hosts: OrderedDict[frozenset[str], Call] = OrderedDict()
         self._strays: OrderedDict[Route, list[Frame]] = OrderedDict()
         self._calls = 0
         self._flow_count = 0
@@ -167,6 +172,10 @@ class Grouper:
             if flow := self._start(frame, certain=True):
                 self._named[key] = call = flow.call
                 call.ufrags, call.restart = (by, to), live
+                hosts = frozenset((frame.source[0], frame.destination[0]))
+                earlier = self._by_hosts.get(hosts)
+                call.follows = earlier is not None and _in_use(earlier, frame)
+                _remember(self._by_hosts, hosts, call)
             return flow
         assert call.ufrags
         side = call.ufrags.index(by)
@@ -273,6 +282,12 @@ def _idle(call: Call, frame: Frame, flow: Flow | None) -> bool:
     if flow and flow.call is call and abs(frame.time - flow.last_time) < _IDLE:
         return False
     return all(abs(frame.time - other.last_time) >= _IDLE for other in reversed(call.flows))
+
+
+def _in_use(call: Call, frame: Frame) -> bool:
+    """Whether it got as far as DTLS or media, and its consent has not run out."""
+    used = call.follows or call.retired or any(not 0 <= type_ < 20 << 8 for _, type_ in call.counts)
+    return used and frame.time - max(flow.last_time for flow in call.flows[:64]) < _CONSENT
 
 
 def _ice_like(stun: Stun, frame: Frame) -> bool | None:

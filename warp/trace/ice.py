@@ -12,6 +12,8 @@ from warp.trace.packets import Packet
 SIDES = (0, 1)
 Sdp = tuple[Description | None, Description | None]
 """Each side's own description."""
+_COPIES = 0.02
+"""Responses further apart than this are no copies that the network made."""
 _OPENING = 1.0
 """Seconds. An answer that comes later than this into a capture had its cause in it."""
 
@@ -41,6 +43,8 @@ class Check:
         if not self.responses:
             return None
         answer = self.responses[0].time
+        if len(self.responses) > len(self.requests) and self.responses[-1].time - answer > _COPIES:
+            return None  # The first may answer a transmission from before the capture.
         before = [request for request in self.requests if request.time <= answer]
         clear = len(before) == 1 or len(self.responses) >= len(self.requests)
         return answer - self.request.time if before and clear else None
@@ -93,6 +97,14 @@ class Ice:
         """The first success response to a check of its own."""
         successes = (check.success for check in self.checks[side])
         return min(filter(None, successes), key=lambda packet: packet.time, default=None)
+
+    @property
+    def untroubled(self) -> bool:
+        """Whether these could be the consent checks of a call that is up."""
+        checks = (check for side in self.checks for check in side)
+        last = self._packets[-1].time
+        due = (check for check in checks if last - check.request.time > _OPENING)
+        return bool(self.done) and not any(self.errors) and all(check.success for check in due)
 
     @cached_property
     def answers_unseen(self) -> bool:

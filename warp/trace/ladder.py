@@ -75,9 +75,11 @@ def _shown(facts: Facts, until: float) -> Iterator[Packet]:
     replied = until + (facts.timing.rtt or 0) + facts.timing.slack
     firsts |= {facts.association.first_data(side) for side in SIDES}
     for packet in facts.packets:
-        if packet in firsts or _is_error(packet):
-            yield packet
-        elif _has_alert(packet) and (packet.time <= replied or at_once(facts, packet)):
+        if (
+            packet in firsts
+            or _is_error(packet)
+            or (_has_alert(packet) and (packet.time <= replied or at_once(facts, packet)))
+        ):
             yield packet
         elif packet.kind in (Kind.RTP, Kind.RTCP):
             continue

@@ -54,6 +54,8 @@ def _complete(facts: Facts) -> bool:
     client, flights = facts.handshake.client, facts.flights
     if facts.finished and len(facts.senders) == 2:
         return not _still_resending(facts, facts.finished)
+    if facts.call.restart and not facts.saw_handshake:
+        return bool(used or facts.ice.done)
     if not facts.saw_handshake or client is None:
         return len(used) == len(facts.senders) or (bool(used) and not facts.saw_handshake)
     # A DTLS 1.3 server may send before it has heard the client's Finished.

@@ -102,6 +102,8 @@ def _verdict(
         return f"Failed. {findings[0].message}"
     if outcome == "incomplete":
         return f"Incomplete. {_last_state(facts)}"
+    if any(finding.code == "ice-restart" for finding in findings):
+        return "Connected by an ICE restart, which needs no new handshake."
     if setup is None:
         return "Connected, but the capture does not show all of the set-up."
     text = f"Connected in {duration(setup)}"

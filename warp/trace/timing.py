@@ -100,6 +100,8 @@ def _heard_response(ice: Ice, handshake: Handshake, side: int) -> Iterator[float
     checks, valid = ice.checks[side], ice.valid(side)
     if valid is None or ice.checks[1 - side] or ice.answers_unseen:
         return
+    if ice.role(side) == "controlled":  # Then its peer is no lite agent; its checks came earlier.
+        return
     first = valid.time
     signs = [packet.time for packet in handshake.packets if packet.side == side and not packet.stun]
     signs = signs[:1]

@@ -71,7 +71,9 @@ def _within(facts: Facts, flight: Flight) -> Wait | None:
     if end - start <= facts.timing.slack:
         return None
     resent = [packet for packet in flight.resent if packet.time < end + BURST]
-    timer = any(packet.repeat == "retransmission" for packet in resent)
+    # SPED spreads a flight out by design: a timer that fires after its last part explains nothing.
+    causes = [packet for packet in resent if packet.time <= end or not flight.firsts[0].embedded]
+    timer = any(packet.repeat == "retransmission" for packet in causes)
     long = end - start >= max(_SLOW, 0.9 * (facts.timing.rtt or 0))
     why: Why
     if facts.sped and flight.cut:  # A snaplen hides which datagrams are repeats.

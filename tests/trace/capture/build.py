@@ -69,6 +69,15 @@ def pppoe(packet):
     return bytes(12) + b"\x88\x64" + header + protocol + packet
 
 
+def nflog(packet):
+    family = 2 if packet[0] >> 4 == 4 else 10
+    prefix = struct.pack("<HH2s2x", 6, 10, b"x")
+    payload = struct.pack("<HH", 4 + len(packet), 9) + packet
+    return bytes([family, 0, 0, 1]) + prefix + payload + bytes(-len(packet) % 4)
+
+
+TUNNEL = ("10.0.0.1", 9), ("10.0.0.2", 6081)
+ERSPAN = bytes(4) + b"\x10" + bytes(7)
 LINKS = {
     "ethernet": (1, ethernet),
     "vlan": (1, lambda p: ethernet(p, b"\x81\x00\x00\x05")),
@@ -87,6 +96,10 @@ LINKS = {
         RAW,
         lambda p: udp(b"\x08" + bytes(7) + ethernet(p), ("10.0.0.1", 9), ("10.0.0.2", 4789)),
     ),
+    "nflog": (239, nflog),
+    "gre": (RAW, lambda p: ip(b"\x20\0" + ethertype(p) + bytes(4) + p, 47, *TUNNEL)),
+    "erspan": (RAW, lambda p: ip(b"\x10\0\x88\xbe" + ERSPAN + ethernet(p), 47, *TUNNEL)),
+    "geneve": (RAW, lambda p: udp(b"\0\0\x65\x58" + bytes(4) + ethernet(p), *TUNNEL)),
     "ip-in-ip": (RAW, lambda p: ip(p, 4 if p[0] >> 4 == 4 else 41, ("10.0.0.1",), ("10.0.0.2",))),
 }
 

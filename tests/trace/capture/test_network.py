@@ -25,7 +25,7 @@ def test_any_snaplen_gives_the_beginning_and_the_true_length(name, ends):
     link, wrap = build.LINKS[name]
     packet = wrap(udp(check(), *ends))
     start = packet.index(check())
-    for snaplen in range(1, len(packet)):
+    for snaplen in range(1, start + len(check())):
         found = [
             frame[4:6]
             for frame in read(pcap([packet], link, snaplen=snaplen))

@@ -16,6 +16,8 @@ _PPPOE = b"\x88\x64"
 _PPP_IP = {b"\x00\x21", b"\x00\x57"}
 _FAMILIES = {2, 10, 23, 24, 28, 30}
 """AF_INET, and AF_INET6 as each system numbers it."""
+_BRIDGED, _ERSPAN = b"\x65\x58", b"\x88\xbe"
+_NFLOG_PAYLOAD = b"\x09\x00"
 _PKTAP = (149, 258)
 
 
@@ -63,6 +65,33 @@ def _ppp(data: bytes) -> int:
     return offset + 2 if data[offset : offset + 2] in _PPP_IP else NOT_IP
 
 
+def _nflog(data: bytes) -> int:
+    """What iptables' NFLOG target gives: padded attributes, from a little-endian host."""
+    offset = 4
+    while (size := int.from_bytes(data[offset : offset + 2], "little")) >= 4:
+        if data[offset + 2 : offset + 4] == _NFLOG_PAYLOAD:
+            return offset + 4
+        offset += size + -size % 4
+    return NOT_IP
+
+
+def gre(data: bytes, start: int) -> int:
+    """With IP, Ethernet or a switch's mirrored frames (ERSPAN I and II) inside (RFC 2890 §2)."""
+    flags, kind = data[start], data[start + 2 : start + 4]
+    offset = start + 4 + 4 * (flags & 0xB0).bit_count()
+    if kind == _ERSPAN:
+        return ethernet(data, offset + (8 if flags & 0x10 else 0))
+    return ethernet(data, offset) if kind == _BRIDGED else _behind_tags(data, kind, offset)
+
+
+def geneve(data: bytes, start: int) -> int:
+    """RFC 8926 §3.4."""
+    if len(data) < start + 8 or data[start] >> 6:
+        return NOT_IP
+    kind, offset = data[start + 2 : start + 4], start + 8 + 4 * data[start]
+    return ethernet(data, offset) if kind == _BRIDGED else offset if kind in _IP else NOT_IP
+
+
 def _pktap(data: bytes) -> int:
     """What `tcpdump -i any` writes on macOS: a header that names the real link type."""
     size, link_type = int.from_bytes(data[:4], "little"), int.from_bytes(data[8:12], "little")
@@ -82,6 +111,7 @@ LINK_TYPES: dict[int, Callable[[bytes], int]] = {
     113: _linux_cooked,
     228: _raw,
     229: _raw,
+    239: _nflog,
     276: _linux_cooked_2,
     **dict.fromkeys(_PKTAP, _pktap),
 }

@@ -9,6 +9,7 @@ import struct
 from collections.abc import Iterable
 from functools import lru_cache
 
+from warp.stun import COOKIE
 from warp.trace.capture import link
 from warp.trace.capture.fragments import Fragments, Segment
 from warp.trace.capture.tcp import Streams
@@ -18,11 +19,12 @@ from warp.wire import Address
 MAX_TUNNELS = 4
 MAX_EXTENSION_HEADERS = 8
 
-_TCP, _UDP, _FRAGMENT, _AUTHENTICATION = 6, 17, 44, 51
+_TCP, _UDP, _FRAGMENT, _GRE, _AUTHENTICATION = 6, 17, 44, 47, 51
 _IP_IN_IP = (4, 41)
 _EXTENSIONS = (0, 43, 60)
 """Hop-by-hop options, routing and destination options."""
 _VXLAN_PORTS = (4789, 8472)
+_GENEVE_PORT = 6081
 _VXLAN_FLAGS = b"\x08\x00"
 _IPV4 = struct.Struct("!BxHHHxB2x8s")
 _IPV6 = struct.Struct("!4xHBx32s")
@@ -90,6 +92,10 @@ class Network:
                 if (inner := link.ethernet(data, start + 16)) != link.NOT_IP:
                     self._ip(data, inner, end, depth + 1)
                 return
+            geneve = destination[1] == _GENEVE_PORT and payload[4:8] != COOKIE
+            if geneve and (inner := link.geneve(data, start + 8)) != link.NOT_IP:
+                self._ip(data, inner, end, depth + 1)
+                return
             self._frames.append(
                 Frame(self._number, self._time, source, destination, payload, end - start - 8)
             )
@@ -101,6 +107,8 @@ class Network:
             self._fragment(piece, identifier, position & 0xFFF8, position & 1, depth)
         elif protocol in _IP_IN_IP:
             self._ip(data, start, end, depth + 1)
+        elif protocol == _GRE and (inner := link.gre(data, start)) != link.NOT_IP:
+            self._ip(data, inner, end, depth + 1)
 
     def _tcp(self, addresses: bytes, data: bytes, start: int, end: int) -> None:
         if len(data) < start + _TCP_HEADER.size:

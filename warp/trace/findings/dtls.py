@@ -203,13 +203,18 @@ def _not_started(facts: Facts, progress: Progress) -> Iterator[Finding]:
         len(c) > 1 and c[1].request.time - c[0].request.time < 0.5 for c in facts.ice.checks
     )
     fresh = opening or all(d and d.transport.setup != "active" for d in facts.sdp)
+    fresh = fresh and not facts.call.follows
     yield Finding(
         "dtls-not-started",
         "error" if fresh else "warning",
         f"Checks succeeded, but no DTLS followed in {duration(facts.end - done.time)}.",
         "Check that one side is the DTLS client (a=setup:active), that the offerer applied the "
         "answer, and that nothing on the path drops DTLS."
-        + ("" if fresh else " This may also be an idle call that was set up earlier."),
+        + (
+            ""
+            if fresh
+            else " This may also be an idle call that was set up earlier, or its ICE restart."
+        ),
         frames([done]),
         "inferred",
     )
@@ -305,12 +310,15 @@ def _ignored(facts: Facts, wait: Wait) -> Finding:
 def _slow(facts: Facts, wait: Wait) -> Finding:
     flight = wait.flight
     side, act = (flight.side, "send all of") if wait.within else (1 - flight.side, "answer")
+    advice = "It may have been waiting for signalling, for its own checks or for the CPU."
+    if flight.firsts[0].frame.transport.endswith("tcp"):
+        advice = "Over TCP, a wait of about one RTT is Nagle's algorithm: set TCP_NODELAY."
     return Finding(
         "slow-peer",
         "warning",
         f"{sentence(facts.who(side))} took {duration(wait.cost)} longer than the path needs to "
         f"{act} the {flight.name}.",
-        "It may have been waiting for signalling, for its own checks or for the CPU.",
+        advice,
         frames(wait.packets),
         "observed" if facts.timing.near(side) else "inferred",
         wait.cost,

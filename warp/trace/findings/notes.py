@@ -35,6 +35,10 @@ def about_capture(facts: Facts, progress: Progress) -> Iterator[Finding]:
     if facts.call.restart and not facts.saw_handshake:
         message = "These checks have new ufrags, on the addresses of an earlier session."
         yield Finding("ice-restart", "info", message, "DTLS goes on from that session.", first)
+    elif facts.call.follows and facts.joined_late and not facts.saw_handshake:
+        message = "These checks have new ufrags and ports, between the hosts of an earlier session."
+        advice = "DTLS goes on from that session."
+        yield Finding("ice-restart", "info", message, advice, first, "inferred")
     elif facts.joined_late:
         message = "The capture lacks the start of the set-up, so there is no time budget."
         advice = "Start capturing before the call, on every interface that it may use."

@@ -81,6 +81,7 @@ def _overrun(facts: Facts) -> Finding | None:
     established, first = association.established, association.segments[0].packet
     if (
         association.readable
+        or first.frame.transport == "tcp"  # Nothing is lost, but TCP holds small packets back.
         or facts.snap is not False
         or not (established and facts.finished and rtt)
     ):
