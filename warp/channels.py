@@ -33,6 +33,8 @@ __all__ = [
 MAX_ID = 65534
 MAX_NAMES = 1 << 20
 """Characters in the labels and protocols of all the channels that the peer has open."""
+MAX_HELD_RESETS = 8
+"""Of one stream, behind its held messages. Each costs another pass over those."""
 
 _UNASSIGNED = -1
 
@@ -326,6 +328,7 @@ class Channels:
 
     def _refuse(self, id: int) -> None:
         """Reset the stream, which closes the peer's channel (RFC 8832 §6)."""
+        self._take_held(id)
         self._begin_closing(self._reserve(id))
 
     def _reserve(self, id: int) -> Channel:
@@ -338,25 +341,30 @@ class Channels:
 
     def _hold(self, id: int, item: Message | IncomingReset) -> None:
         """What is held may take half the receive window. Then its channel is refused."""
-        self._held.setdefault(id, []).append(item)
+        held = self._held.setdefault(id, [])
+        held.append(item)
         self._held_size += _cost(item)
-        if self._held_size > self._association.config.window // 2:
-            self._held_size -= sum(map(_cost, self._held.pop(id)))
+        resets = 0 if isinstance(item, Message) else sum(type(e) is IncomingReset for e in held)
+        if self._held_size > self._association.config.window // 2 or resets > MAX_HELD_RESETS:
+            self._take_held(id)
             if id in self._channels:
                 self._association.abort(Reason("sctp-violation", f"data on closed channel {id}"))
             elif id < self._association.streams:
                 self._refuse(id)
         self.set_backlog(self._backlog)
 
-    def _release(self, id: int) -> None:
-        if held := self._held.pop(id, None):
+    def _take_held(self, id: int) -> list[Message | IncomingReset]:
+        if held := self._held.pop(id, []):
             self._held_size -= sum(map(_cost, held))
             self.set_backlog(self._backlog)
-            for item in held:
-                if isinstance(item, Message):
-                    self._on_message(item)
-                else:
-                    self._on_incoming_reset(id)
+        return held
+
+    def _release(self, id: int) -> None:
+        for item in self._take_held(id):
+            if isinstance(item, Message):
+                self._on_message(item)
+            else:
+                self._on_incoming_reset(id)
 
     def _begin_closing(self, channel: Channel) -> None:
         if channel.state in ("connecting", "open"):

@@ -5,9 +5,19 @@ import sys
 import pytest
 
 from tests.sctp.pair import Pair
-from warp.channels import MAX_NAMES, ChannelClosed, ChannelOpened
+from warp.channels import MAX_HELD_RESETS, MAX_NAMES, ChannelClosed, ChannelOpened
 from warp.sctp import Chunk, ChunkType, association, dcep, receiver, sender
-from warp.sctp.chunks import BEGINNING, END, UNORDERED, Data, ForwardTsn, ResetRequest, Sack
+from warp.sctp.chunks import (
+    BEGINNING,
+    END,
+    UNORDERED,
+    Data,
+    ForwardTsn,
+    ResetRequest,
+    ResetResponse,
+    ResetResult,
+    Sack,
+)
 
 
 def lone(**config):
@@ -133,6 +143,16 @@ def test_too_much_for_a_channel_that_is_not_open_closes_only_that_channel():
     assert unknown.state == "closed" and pair.b.messages == ["still here"]
 
 
+def test_an_id_cannot_be_reused_without_end_before_we_have_let_it_go():
+    pair, end = lone()
+    for index in range(MAX_HELD_RESETS + 2):
+        assert end.sctp.established
+        end.inject(Data(3, 1000 + index, 1, 0, dcep.DCEP, dcep.Open().encode()))
+        end.inject(ResetRequest(1000 + index, 0, 1000 + index, (1,)))
+        pair.run(0)
+    assert end.sctp.reason.code == "sctp-violation"
+
+
 def fragments_backwards(end, count):
     for index in reversed(range(count)):
         flags = BEGINNING * (index == 0) | END * (index == count - 1)
@@ -174,6 +194,17 @@ def resets_of_everything(end, count):
         end.take_events()
 
 
+def refusals_beside_held_messages(end, count):
+    for index in range(count):
+        end.inject(Data(3 | UNORDERED, 1000 + index, 1, 0, 53, b"x"))
+    for index in range(count):
+        tsn = 1000 + count + index
+        end.inject(Data(3 | UNORDERED, tsn, 1, 0, dcep.DCEP, b"\3bad"))
+        end.inject(ResetRequest(1000 + index, 0, tsn, (1,)))
+        end.pair.run(0)
+        end.inject(ResetResponse(1000 + index, ResetResult.PERFORMED))
+
+
 @pytest.mark.parametrize(
     "pattern",
     [
@@ -183,6 +214,7 @@ def resets_of_everything(end, count):
         repeated_blocks,
         opens_and_resets,
         resets_of_everything,
+        refusals_beside_held_messages,
     ],
 )
 def test_work_grows_no_faster_than_the_input(pattern):
