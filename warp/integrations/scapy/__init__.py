@@ -6,8 +6,12 @@ A length that is left out is computed, and one that is given is sent as it is. T
 
 from typing import Any
 
-from scapy.layers.inet import UDP
-from scapy.packet import Packet, Raw, bind_bottom_up, split_bottom_up
+try:
+    from scapy.layers.inet import UDP
+    from scapy.packet import Packet, Raw, bind_bottom_up, split_bottom_up
+except ModuleNotFoundError as error:
+    message = "this needs the scapy extra: pip install '.[scapy]' in the clone"
+    raise ModuleNotFoundError(message, name=error.name) from error
 
 from warp.integrations.scapy.dtls import (
     DTLS,

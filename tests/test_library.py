@@ -1,0 +1,57 @@
+"""The guide's snippets print what it says, and the reference is the source's."""
+
+import importlib
+import re
+
+import aioice
+import pytest
+
+from tests import needs, reference
+
+SNIPPET = re.compile(r"```python\n(.*?)```\n\n```text\n(.*?)```", re.DOTALL)
+PAGES = {name: (needs.ROOT / "docs" / name).read_text() for name in ("library.md", "sped.md")}
+EXTRAS = "aiortc", "scapy"
+
+
+@pytest.mark.parametrize(
+    ("code", "output"),
+    [
+        pytest.param(*snippet, id=f"{name}-{number}")
+        for name, text in PAGES.items()
+        for number, snippet in enumerate(SNIPPET.findall(text), 1)
+    ],
+)
+def test_a_snippet_prints_what_follows_it(code, output, capsys, monkeypatch):
+    monkeypatch.setattr(aioice.ice, "get_host_addresses", lambda **_: ["127.0.0.1"])
+    exec(code, {})
+    assert capsys.readouterr().out == output
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_no_snippet_is_left_out(name):
+    assert len(SNIPPET.findall(PAGES[name])) == PAGES[name].count("```python")
+
+
+def test_the_reference_is_current():
+    current = reference.PAGE.read_text() == reference.render()
+    assert current, "docs/api.md is stale: run `python -m tests.reference`, and read the diff"
+
+
+@pytest.mark.parametrize("name", reference.STABLE + reference.PROVISIONAL)
+def test_every_public_name_can_be_imported(name):
+    if (last := name.rpartition(".")[2]) in EXTRAS:
+        needs.module(last)
+    module = importlib.import_module(name)
+    assert [each for each in reference.exported(name) if not hasattr(module, each)] == []
+
+
+def test_the_examples_and_the_guide_use_only_public_names():
+    texts = [*PAGES.values(), *(path.read_text() for path in needs.ROOT.glob("examples/*.py"))]
+    public = reference.STABLE + reference.PROVISIONAL
+    imports = re.compile(
+        r"^from ((?:warp|instant_connect|interop)\S*) import (.+?)(?: +#.*)?$", re.M
+    )
+    for module, names in imports.findall("\n".join(texts)):
+        assert module in public
+        for name in names.split(", "):
+            assert name in reference.exported(module) or f"{module}.{name}" in public
