@@ -120,19 +120,25 @@ async function showFeatures(call) {
   };
   for (const [name, shown] of Object.entries(advice)) $(`#advice-${name}`).hidden = !shown;
   $("#advice").hidden = !Object.values(advice).includes(true);
+  const more = lacking || advice.server || advice.dtls;
+  $("#advice h2").textContent = more ? "Turn on the rest" : "Everything is on";
 }
 
+/** The best so far, since a page that has just made a call is busy. */
 async function showRoundTrip({ channel }) {
-  let best = Infinity;
-  for (let i = 0; i < 3 && channel.readyState === "open"; i++) {
+  let best = MESSAGE_MS;
+  while (channel.readyState === "open") {
     const sent = performance.now();
     channel.send("ping");
     await Promise.race([new Promise((resolve) => (channel.onmessage = resolve)), sleep(MESSAGE_MS)]);
-    if (channel.readyState === "open") best = Math.min(best, performance.now() - sent);
+    const taken = performance.now() - sent;
+    if (taken < best) {
+      best = taken;
+      $("#rtt").textContent = `One round trip: ${Math.round(best)} ms`;
+      $("#nearby").hidden = best >= NEARBY_MS;
+    }
+    await sleep(500);
   }
-  if (best >= MESSAGE_MS) return;
-  $("#rtt").textContent = `One round trip: ${Math.round(best)} ms`;
-  $("#nearby").hidden = best >= NEARBY_MS;
 }
 
 async function showEcho(call) {
@@ -142,6 +148,8 @@ async function showEcho(call) {
     const [source, sent, received] = ["media-source", "outbound-rtp", "inbound-rtp"].map((type) =>
       stats.find((entry) => entry.type === type),
     );
+    // Firefox gives no level for the source, and an empty meter would suggest a dead microphone.
+    if (sent?.packetsSent) $("#level-out").closest("label").hidden = source?.audioLevel === undefined;
     $("#level-out").style.width = width(source?.audioLevel);
     $("#level-in").style.width = width(received?.audioLevel);
     $("#packets").textContent =
@@ -173,7 +181,8 @@ async function start() {
   };
   showLanes({ signalled, instant });
   showEcho(call);
-  await Promise.all([showFeatures(call), showRoundTrip(call)]);
+  showRoundTrip(call);
+  await showFeatures(call);
   if (live) say(`Connected. ${source.name}`);
 }
 
@@ -189,6 +198,7 @@ function showButton() {
   $("#call").textContent = live ? "Hang up" : "Call";
   $("#call").classList.toggle("live", live !== null);
   $("#call").disabled = false;
+  $("#use-tone").disabled = live !== null;
 }
 
 $("#call").onclick = () => {

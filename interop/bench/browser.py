@@ -30,17 +30,20 @@ _BROWSERS: dict[str, Callable[[Host], AbstractAsyncContextManager[Browser]]] = {
     _BASELINE: partial(chromium, warp=False, post_quantum=True),
     "firefox": firefox,
 }
-_GOOD = ("signalled", "instant")
+_GOOD: tuple[str, ...] = ("signalled", "instant")
+_PLAN = {
+    _OURS: (*_GOOD, "restarted", *BAD_TICKETS),
+    "chromium-warp-post-quantum": (*_GOOD, "restarted"),
+    _BASELINE: (*_GOOD, *BAD_TICKETS),
+    "firefox": (*_GOOD, *BAD_TICKETS),
+}
 _IDLE = 0.3
 """Between preparing and clicking, as a user is slower than a script."""
 
 
 def run(quick: bool) -> Result:
-    everything = (*_GOOD, "restarted", *BAD_TICKETS)
-    plan = dict.fromkeys(_BROWSERS, _GOOD if quick else everything)
-    if quick:
-        plan = {name: plan[name] for name in (_OURS, _BASELINE)}
-    rounds = 2 if quick else 9
+    plan = dict.fromkeys((_OURS, _BASELINE), _GOOD) if quick else _PLAN
+    rounds = 2 if quick else 5
     try:
         with Network(Link(rtt=RTT)) as network, tempfile.TemporaryDirectory() as directory:
             browsers = asyncio.run(_measure_all(Served(network, Path(directory)), plan, rounds))

@@ -140,6 +140,20 @@ class TestWarpChromium:
     async def test_hello_and_srtp_answer_its_first_flight(self, page, served, path):
         await hello_after_one_flight(page, served, path)
 
+    @pytest.mark.parametrize("path", ["signalled", "instant"])
+    async def test_its_finished_answers_our_check_though_data_comes_with_it(
+        self, page, served, path
+    ):
+        def bare_finished(_, datagram):
+            payload, ours = datagram.payload, datagram.source[0] == served.network.server.ip
+            return not ours and classify(payload) is Kind.DTLS and payload[0] & 3 == 2
+
+        await page.prepare(path, silent=path == "instant")
+        async with one_call(page, served):
+            served.network.reset(Link(rtt=LINK.rtt, drop=bare_finished), bunch=0.05)
+            await page.click()
+            assert (await page.echo())[0] == "ping"
+
     async def test_it_decodes_its_echoed_audio(self, page, served):
         await page.prepare("instant")
         async with one_call(page, served):
