@@ -56,7 +56,6 @@ class Dropper:
         self._target = target
         self._first: Datagram | None = None
         self._dtls_client: str | None = None
-        self._server_spoke = False
         self._client_finished = False
 
     def __call__(self, _: int, datagram: Datagram) -> bool:

@@ -23,7 +23,9 @@ small, .dim { color: var(--dim); font-weight: 400 } th small { display: block }
 .fail { background: #c62828; color: #fff }
 a.mark:hover, a.mark:focus { outline: 2px solid }
 h1 .mark { padding: 0 .5rem }
-iframe { width: 100%; height: 80vh; border: 1px solid var(--line); border-radius: 6px }
+iframe { width: 100%; height: 80vh; margin-top: .6rem; border: 1px solid var(--line);
+  border-radius: 6px; box-sizing: border-box }
+.peers td:not(:last-child) { white-space: nowrap }
 pre { overflow-x: auto; padding: .75rem; background: #8881; border-radius: 6px }
 summary { cursor: pointer; margin: .4rem 0 }
 """
@@ -78,7 +80,8 @@ def index(matrix: Matrix) -> str:
             for cell in failures
         )
         parts.append("</table>")
-    parts.append("<h2>Peers</h2><table><tr><th>Name</th><th>Version</th><th>Features</th></tr>")
+    parts.append('<h2>Peers</h2><table class="peers">')
+    parts.append("<tr><th>Name</th><th>Version</th><th>Features</th></tr>")
     parts += (
         f"<tr><td>{_text(name)}</td><td>{_text(hello.version)}</td>"
         f"<td>{_text(', '.join(sorted(hello.features)))}</td></tr>"

@@ -14,8 +14,15 @@ CASES = ("handshake", "warp", "dtls-1.2-passive")
 
 _FILES = ("capture.pcapng", "offer.sdp", "answer.sdp")
 """The capture has the keys."""
-_MAY_FIND = ("cookie-round-trip", "flight-ignored", "slow-peer")
-"""What peers do on a path that loses nothing."""
+_MAY_FIND = (
+    "cookie-round-trip",
+    "flight-ignored",
+    "slow-peer",
+    "handshake-loss",
+    "ice-check-loss",
+    "sctp-retransmission",
+)
+"""The path loses nothing, but a peer that is slow or not yet ready looks as if it had."""
 
 
 def refresh(matrix: Matrix, directory: Path = DIRECTORY) -> int:

@@ -45,7 +45,7 @@ def image_stack(name: str, image: str) -> Stack:
 
 def _python(module: str, *arguments: str, needs: str = "warp") -> Start:
     if importlib.util.find_spec(needs) is None:
-        raise Missing(f"{needs} is not installed: pip install 'warp-webrtc[interop]'")
+        raise Missing(f"{needs} is not installed: pip install '.[interop]' in a clone")
     return partial(start_process, [sys.executable, "-m", f"interop.peers.{module}", *arguments])
 
 
