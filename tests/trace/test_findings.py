@@ -39,10 +39,10 @@ def is_data(datagram):
     return datagram.payload[0] & 0xE3 == 0x23
 
 
-def from_client(run, time, content_type, content):
+def from_client(run, time, content_type, content, sequence=50):
     secret = bytes.fromhex(re.search(r"CLIENT_TRAFFIC_SECRET_0 \w+ (\w+)", run.keylog)[1])
     keys = Protection13(SUITES_BY_NAME[read(run.datagrams).cipher_suite], secret, 3)
-    keys.sequence = 50
+    keys.sequence = sequence
     return Datagram(time, CLIENT, SERVER, keys.seal(content_type, content))
 
 
@@ -107,8 +107,8 @@ def test_an_ice_restart():
     network, client = simulation.network, simulation.client
     answer = simulation.server.accept_offer(client.create_offer(ice_restart=True), network.now)
     client.accept_answer(answer, network.now)
-    simulation.client_host.endpoint.wake(client)
-    simulation.server_host.endpoint.wake(simulation.server)
+    simulation.client_host.endpoint.add(client)
+    simulation.server_host.endpoint.add(simulation.server)
     network.run(10)
     first, second = trace.analyse(simulation.client_host.capture).sessions
     assert "ice-restart" in codes(second)
@@ -169,7 +169,25 @@ def test_sctp_that_is_never_answered():
         return is_data(datagram) and datagram.source == CLIENT
 
     run = run_call(Scenario(client=CLASSIC, link=Link(drop=drop), timeout=8))
-    assert "sctp-no-response" in alarms(read(run.datagrams, keylog=run.keylog))
+    session = read(run.datagrams, keylog=run.keylog)
+    assert finding(session, "sctp-no-response").message in session.verdict
+
+
+def test_a_late_answer_is_no_loss():
+    run = call()
+    held = [
+        d._replace(time=d.time + 0.1) if is_data(d) and d.source == SERVER else d
+        for d in run.datagrams
+    ]
+    first = next(d for d in run.datagrams if is_data(d) and d.source == CLIENT)
+    init = Packet(5000, 5000, 0, (Chunk(ChunkType.INIT, 0, bytes(16)),)).encode()
+    tries = [
+        from_client(run, first.time + wait, APPLICATION_DATA, init, 50 + n)
+        for n, wait in enumerate((0, 0.25))
+    ]
+    assert "sctp-retransmission" not in codes(read(held + tries, keylog=run.keylog))
+    unanswered = [d for d in run.datagrams if not (is_data(d) and d.source == SERVER)]
+    assert "sctp-retransmission" in codes(read(unanswered + tries, keylog=run.keylog))
 
 
 def test_a_lost_init():

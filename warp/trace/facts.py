@@ -121,7 +121,8 @@ class Facts:
     def sped(self) -> bool | None:
         # Once the handshake is over, the attributes go whether SPED was used or not.
         opening = self.flights.get(Stage.CLIENT)
-        maybe_over = self.joined_late or (not self.saw_handshake and self.ice.untroubled)
+        established = self.call.restart or self.ice.untroubled
+        maybe_over = self.joined_late or (established and not self.saw_handshake)
         until = -1 if maybe_over else opening.start if opening else self.end
         signs = [self.ice.speaks_sped(side, until) for side in SIDES]
         if not self.ice or False in signs:

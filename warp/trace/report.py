@@ -18,6 +18,7 @@ from warp.trace.waits import find_waits
 
 MAX_PAIRS = 64
 """Listed for one session."""
+_USELESS = ("closed-at-once", "sctp-abort", "sctp-no-response")
 _ENDS = {budget.SCTP: "SCTP", budget.SCTP_TIMER: "SCTP", budget.DCEP: "DCEP"}
 
 
@@ -111,6 +112,8 @@ def _verdict(
         text += f", {round_trips:.1f} round trips of {duration(facts.timing.rtt or 0)}"
     if last in _ENDS:
         text += f", {_ENDS[last]} included"
+    if grave := next((finding for finding in findings if finding.code in _USELESS), None):
+        return f"{text}, but not usably. {grave.message}"
     costly = [finding for finding in findings if finding.severity == "warning" and finding.cost]
     worst = max(costly, key=lambda finding: finding.cost or 0, default=None)
     return f"{text}. {worst.message}" if worst else f"{text}."

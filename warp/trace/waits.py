@@ -221,7 +221,12 @@ def missed_checks(facts: Facts) -> tuple[list[Packet], float] | None:
         return None
     sent = min(valid.time - delay, hello.start)
     checks = [check for check in ice.checks[side] if check.request.pair == valid.pair]
-    tries = [r for c in checks if c.success or not c.responses for r in c.requests]
+    tries = [
+        request
+        for check in checks
+        if not check.responses or (check.success and len(check.responses) < len(check.requests))
+        for request in check.requests
+    ]
     missed = [request for request in tries if request.time < sent - facts.timing.slack]
     answered = any(
         c.success and c.success is not valid and c.request.time < sent - facts.timing.slack

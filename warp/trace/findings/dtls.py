@@ -272,6 +272,11 @@ def _loss(facts: Facts, wait: Wait) -> Finding:
         message = (
             f"{sentence(owned)} passed the capture point, but was answered only when sent again"
         )
+    elif flight.stage is Stage.HELLO and facts.ice and not facts.sped:
+        message = (
+            f"{sentence(owned)} had to be sent again: it or its answer was lost, or it came "
+            "before the peer was ready"
+        )
     else:
         message = f"{sentence(owned)}, or the answer to it, was lost and had to be sent again"
     message += f". That cost {duration(wait.cost)}."

@@ -67,7 +67,8 @@ def _about_inputs(facts: Facts, progress: Progress) -> Iterator[Finding]:
             frames(others),
         )
     bad = [packet for side in SIDES for packet in facts.ice.verify(side, facts.sdp)[1]]
-    if bad and progress.complete:
+    restart = facts.call.follows and not facts.saw_handshake  # For a while both passwords are used.
+    if bad and progress.complete and not restart:
         yield Finding(
             "sdp-mismatch",
             "warning",

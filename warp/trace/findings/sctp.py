@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from warp.sctp.packet import ChunkType
 from warp.trace.facts import Facts, duration, frames, sentence
 from warp.trace.model import Finding
+from warp.trace.packets import Packet
 
 _SETUP = 10.0
 """Seconds after the first SCTP packet in which an event still counts as part of the set-up."""
 _NOTABLE = 0.1
+_ANSWERS = {"INIT": "INIT-ACK", "COOKIE-ECHO": "COOKIE-ACK", "DATA": "SACK"}
 _TIMER_ADVICE = (
     "Start SCTP's timer from the RTT that ICE measured, and not at 1 to 3 s. "
     "SNAP removes the handshake altogether."
@@ -50,7 +52,7 @@ def _no_response(facts: Facts) -> Finding | None:
         f"{sentence(facts.who(packets[0].side))} sent SCTP packets for "
         f"{duration(packets[-1].time - packets[0].time)} and none was acknowledged, so no data "
         "channel works.",
-        _SNAP_ADVICE,
+        _SNAP_ADVICE + " aiortc also falls silent here if a=fingerprint is wrong.",
         frames(packets),
         "observed" if association.readable else "inferred",
     )
@@ -62,7 +64,8 @@ def _loss(facts: Facts) -> Finding | None:
     opening = [segment.packet for segment in association.segments[:8]]
     for first, again, name in association.resent:
         cost = again.time - first.time
-        if first in opening and cost > (timing.rtt or 0) + timing.slack:
+        overdue = first in opening and cost > (timing.rtt or 0) + timing.slack
+        if overdue and not _needless(facts, first, again, name):
             return Finding(
                 "sctp-retransmission",
                 "warning",
@@ -73,6 +76,19 @@ def _loss(facts: Facts) -> Finding | None:
                 cost=cost,
             )
     return None
+
+
+def _needless(facts: Facts, first: Packet, again: Packet, name: str) -> bool:
+    """Whether the answer came too soon after the second transmission to be the answer to that."""
+    if not facts.timing.near(first.side):
+        return False
+    shortest = 0.75 * (facts.timing.rtt or 0)
+    return any(
+        first.time + shortest < segment.packet.time < again.time + shortest
+        for segment in facts.association.segments
+        if segment.packet.side != first.side
+        and any(chunk.name == _ANSWERS[name] for chunk in segment.chunks)
+    )
 
 
 def _overrun(facts: Facts) -> Finding | None:
