@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from tests import needs
 from tests.needs import ROOT
 
 PAGE = (ROOT / "docs/limits.md").read_text()
@@ -37,6 +38,8 @@ def read(text):
 
 @pytest.mark.parametrize("name", STATED)
 def test_the_page_has_the_codes_value(name):
+    if ".integrations.aiortc." in name:
+        needs.module("aiortc")
     path, _, member = name.rpartition(".")
     owner = pkgutil.resolve_name(path)
     if inspect.ismodule(owner):
