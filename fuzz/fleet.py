@@ -62,7 +62,8 @@ def seeds() -> list[bytes]:
         b'{"type": "released", "state": "s"}',
         b'{"type": "accept", "audio_url": "ws://a/"}',
         b"A" * 43 + b"= # key\n",
-        b"[fleet]\nversion = 1\n[clusters]\n1 = a:1\n[transceivers]\n1.0-3 = t-{n}:5\n2.0 = [::1]:1\n",
+        b"[fleet]\nversion = 1\n[clusters]\n1 = a:1\n"
+        b"[transceivers]\n1.0-3 = t-{n}:5\n2.0 = [::1]:1\n",
         b"[regions]\ndefault = 192.0.2.1:1, [::1]:2\n[backends]\nshadow = ws://a:1/\n"
         b"[switches]\nshadow = 2.5%\nsped = off\n",
     ]

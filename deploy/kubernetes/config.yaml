@@ -1,4 +1,4 @@
-# Make the two secrets first; see docs/fleet.md. Pods follow an edit of this map with no restart.
+# Make the two secrets first; see deploy/README.md. Pods follow an edit of this map with no restart.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,6 +1,6 @@
 """A call's audio WebSocket. A frame passes in either direction without waking a task.
 
-It uses picows and not aiohttp, whose awaited messages cost about as much as all the rest of a call.
+It uses picows and not aiohttp, whose awaited messages cost more CPU for each frame.
 """
 
 import asyncio
@@ -126,6 +126,8 @@ class AudioSocket(picows.WSListener):
             self._writer.send(_BINARY, self._unsent.popleft())
 
     def on_ws_frame(self, transport: picows.WSTransport, frame: picows.WSFrame) -> None:
+        if self._backlog.ended:
+            return
         message: bytes | None = frame.get_payload_as_bytes()
         if frame.msg_type is not _BINARY or not frame.fin:
             if not self._assemble(frame):
@@ -134,7 +136,7 @@ class AudioSocket(picows.WSListener):
             self._fragments.clear()
         if not self._paused and self._burst < _BURST and self._has_room():
             self._take(message)
-        elif not self._backlog.ended:
+        else:
             self._backlog.put(message)
             if not self._paused:
                 self._paused = True
@@ -152,6 +154,7 @@ class AudioSocket(picows.WSListener):
         if kind is not _MORE:
             self._binary = kind is _BINARY
         if len(self._fragments) + frame.payload_size > MAX_MESSAGE:
+            self._backlog.end()
             self._close(picows.WSCloseCode.MESSAGE_TOO_BIG)
             return False
         self._fragments += frame.get_payload_as_bytes()

@@ -111,6 +111,7 @@ class _Load:
         cpu, own = server.cpu_seconds() - cpu, time.process_time() - own
         for caller in self.callers:
             caller.read()
+        heard = sum(at >= start for caller in self.callers for at in caller.arrivals)
         count = round(seconds / FRAME_TIME)
         late = sorted(x for caller in self.callers for x in lateness(caller.arrivals, start, count))
         return {
@@ -118,6 +119,7 @@ class _Load:
             "on_time": round(sum(x <= ON_TIME for x in late) / len(late), 4),
             "p99_ms": round(min(late[int(len(late) * SHARE_ON_TIME)], seconds) * 1000, 1),
             "server_cpu": round(cpu / elapsed, 3),
+            "cpu_us_per_frame": round(cpu / max(heard, 1) * 1e6),
             "clients_cpu": round(own / elapsed, 3),
             "server_megabytes": round(server.resident_bytes() / 1e6),
         }
@@ -141,7 +143,8 @@ class _Load:
 async def _ramp(
     server: Process, address: str, seconds: float, limit: float
 ) -> list[dict[str, Any]]:
-    """Each step adds a tenth of the core, by the cost so far. Three failures in a row end it."""
+    """Steps are large while frames are well on time, since a server that looks busy gets cheaper
+    as it does more at each waking. Three failures in a row end it."""
     steps: list[dict[str, Any]] = []
     async with aio.Port() as port, aiohttp.ClientSession(raise_for_status=True) as http:
         load, count, failures = _Load(port, http, f"http://{address}/calls"), 20, 0
@@ -151,8 +154,8 @@ async def _ramp(
                     await load.grow(count)
                     steps.append(step := await load.measure(server, seconds))
                     failures = 0 if step["on_time"] >= SHARE_ON_TIME else failures + 1
-                    share = step["server_cpu"]
-                    count = max(int(count * max(0.6, share + 0.1) / share), count + 1)
+                    growth = 1.25 if step["p99_ms"] < 1000 * ON_TIME / 2 else 1.08
+                    count = int(count * max(growth, 0.6 / step["server_cpu"] * (not failures)))
         except (TimeoutError, aio.CallEnded):
             pass
     for caller in load.callers:

@@ -2,13 +2,16 @@
 
 import asyncio
 import base64
+import re
 import socket
 from contextlib import AsyncExitStack
 from types import SimpleNamespace
 
 import pytest
 
+from instant_connect.metrics import Metrics
 from instant_connect.relay.config import Watched
+from instant_connect.relay.metrics import Tally, _Relay
 from instant_connect.relay.tunnel import Header
 from instant_connect.relay.worker import udp_socket
 from instant_connect.route import Route
@@ -18,6 +21,7 @@ from instant_connect.transceiver.protocol import Input
 from instant_connect.transceiver.service import Transceiver, parse_transceiver_fleet
 from interop.bench._fleet import Deployment, Talker, frame
 from interop.bench._processes import LOOPBACK, free_port
+from tests import needs
 from tests.fleet.support import client, eventually, metric, reaches, request, serving
 from warp.wire import format_address
 
@@ -190,6 +194,28 @@ async def test_a_call_ends_with_its_backend(fleet, backend, how, monkeypatch, ca
     await asyncio.gather(connecting, return_exceptions=True)
     assert await metric(fleet.internal[0], "warp_backend_failures_total", backend="primary") == 1
     assert "backend primary: " in caplog.text and "s3cret" not in caplog.text
+
+
+@pytest.mark.parametrize("url", ["nonsense", "ws://[", "ws://{}/no/such?s3cret"])
+async def test_a_bad_audio_url_fails_the_link(fleet, backend, url, caplog):
+    await fleet.change("backends", primary=fleet.sections["backends"]["mute"])
+    await fleet.call()
+    await (await backend.peer("mute")).send("accept", audio_url=url.format(backend.address))
+    await reaches(fleet.internal[0], "warp_calls_ended_total", reason="backend-lost")
+    assert "backend primary: " in caplog.text and "s3cret" not in caplog.text
+
+
+async def test_the_manual_names_every_metric(fleet):
+    registry = fleet.nodes[0].service.server.metrics.registry
+    relay = _Relay([Tally()])
+    names = {family.name for source in (registry, relay) for family in source.collect()}
+    manual = (needs.ROOT / "docs/fleet.md").read_text()
+    named = {name.removesuffix("_total") for name in re.findall(r"`(warp_\w+)`", manual)}
+    served = {
+        family.name
+        for family in Metrics(fleet.nodes[0].service.server.admission).registry.collect()
+    }
+    assert names - served <= named <= names
 
 
 async def test_a_backend_asks_for_a_handover_and_passes_its_state(fleet, backend):

@@ -1,0 +1,91 @@
+"""The audio socket, against aiohttp's WebSocket server."""
+
+import asyncio
+import ssl
+from contextlib import asynccontextmanager, suppress
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+from yarl import URL
+
+from instant_connect.transceiver import audio, protocol
+from instant_connect.transceiver.audio import AudioSocket
+from interop.bench._processes import LOOPBACK
+from tests.fleet.support import eventually, serving
+from warp.dtls import Certificate
+
+
+@asynccontextmanager
+async def connected(login=""):
+    end = SimpleNamespace(taken=[], heard=[], server=None)
+
+    async def accept(request):
+        socket = web.WebSocketResponse(protocols=[protocol.AUDIO])
+        await socket.prepare(request)
+        end.server, end.request, end.wire = socket, request, request.transport
+        async for message in socket:
+            end.heard.append(message.data)
+        return socket
+
+    app = web.Application()
+    app.router.add_get("/", accept)
+    async with serving(app) as address:
+        end.socket, opened = AudioSocket(end.taken.append, lambda: True), asyncio.Event()
+        url = URL(f"ws://{login}{address}/")
+        end.task = asyncio.create_task(end.socket.run(url, opened.set, opened.wait))
+        await eventually(lambda: end.server is not None and opened.is_set())
+        yield end
+        end.task.cancel()
+        with suppress(asyncio.CancelledError):
+            await end.task
+
+
+async def test_fragments_text_and_a_close_with_no_code():
+    async with connected("ada:p%40ss@") as end:
+        assert end.request.headers["Authorization"] == "Basic YWRhOnBAc3M="
+        end.wire.write(b"\x02\x01a" + b"\x89\x00" + b"\x80\x01b" + b"\x81\x01t" + b"\x82\x01c")
+        end.wire.write(b"\x88\x00")
+        await end.task
+        assert (end.taken, end.socket.close_code) == ([b"ab", None, b"c"], 0)
+
+
+async def test_a_burst_keeps_its_order_and_lets_other_tasks_run():
+    async with connected() as end:
+        messages, sizes = [number.to_bytes(2) for number in range(2000)], [0]
+        end.wire.write(b"".join(b"\x82\x02" + message for message in messages))
+        while len(end.taken) < len(messages):
+            await asyncio.sleep(0)
+            sizes.append(len(end.taken) - sum(sizes))
+        assert end.taken == messages and max(sizes) <= 48
+
+
+async def test_endless_fragments_end_the_socket():
+    async with connected() as end:
+        end.wire.write(b"\x02\x00" + (b"\x00\x64" + bytes(100)) * 700 + b"\x80\x00")
+        await end.task
+        assert end.taken == [] and end.socket.close_code == 1006
+
+
+async def test_a_reader_that_stalls_gets_the_newest_frames():
+    async with connected() as end:
+        end.wire.pause_reading()
+        sent = 0
+        while end.socket.send(sent.to_bytes(4) + bytes(1000)):
+            sent += 1
+            assert sent < 100_000
+        end.wire.resume_reading()
+        await eventually(lambda: len(end.heard) == sent)
+        numbers = [int.from_bytes(message[:4]) for message in end.heard]
+        assert numbers == [n for n in range(sent + 1) if n != sent - audio.MAX_INPUT]
+
+
+async def test_wss_checks_the_backends_certificate(tmp_path):
+    (pem := tmp_path / "backend.pem").write_bytes(Certificate.generate().to_pem())
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(pem)
+    loop = asyncio.get_running_loop()
+    async with await loop.create_server(asyncio.Protocol, LOOPBACK, 0, ssl=context) as server:
+        url = URL(f"wss://{LOOPBACK}:{server.sockets[0].getsockname()[1]}/")
+        with pytest.raises(ssl.SSLCertVerificationError):
+            await AudioSocket(print, bool).run(url, print, asyncio.Event().wait)
