@@ -39,6 +39,8 @@ class PeerCall:
         self.started = now
         self._answered = answered
         self._ended = asyncio.Event()
+        self._setting_up: asyncio.Timeout | None = None
+        """Cancels a `setup` that outlives its call, which the server's limits no longer count."""
         self._on_verified: Callable[[], object] = lambda: None
         self._callbacks: list[Callable[[PeerCall], object]] = []
         answered.link.observer = self._observe
@@ -65,6 +67,8 @@ class PeerCall:
             self._on_verified()
             return
         self._ended.set()
+        if self._setting_up:
+            self._setting_up.reschedule(0)
         while self._callbacks:
             self._callbacks.pop(0)(self)
 
@@ -103,16 +107,23 @@ class AiortcServer(Server):
     async def _run(self, call: ServerCall, channel_id: int | None) -> None:
         peer = cast(PeerCall, call)
         try:
+            if peer.reason:
+                return
             if channel_id is not None and peer._answered.has_data:
                 peer.channel = peer.pc.createDataChannel("", negotiated=True, id=channel_id)
-            await self._setup(peer)
+            async with asyncio.timeout(None) as peer._setting_up:
+                await self._setup(peer)
+            peer._setting_up = None
             if not (peer.reason or peer.pc.signalingState == "closed"):
                 await peer._answered.negotiate()
                 await peer._ended.wait()
         except Exception:
-            _log.exception("the application failed")
+            peer._setting_up = None
+            if not peer.reason:
+                _log.exception("the application failed")
             peer.abort(_FAILED)
         finally:
+            peer._setting_up = None
             peer.abort()
             # aiortc's close() must not be cut short, or its decoders' threads would live on.
             closing = asyncio.ensure_future(peer.pc.close())

@@ -1,7 +1,6 @@
 """What WARP adds to SDP, and aiortc's parser would drop; and aiortc's parameters as ours."""
 
 import base64
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -66,11 +65,10 @@ def credentials(media: MediaDescription) -> IceCredentials:
 
 def transport_parameters(media: MediaDescription, sped: tuple[str, ...]) -> TransportParameters:
     assert media.ice
-    fingerprints = []
-    for given in media.dtls.fingerprints if media.dtls else ():
-        with suppress(ValueError):  # It can match no certificate, and the handshake will say so.
-            digest = bytes.fromhex(given.value.replace(":", ""))
-            fingerprints.append(Fingerprint(given.algorithm.lower(), digest))
+    fingerprints = [
+        Fingerprint(given.algorithm.lower(), bytes.fromhex(given.value.replace(":", "")))
+        for given in (media.dtls.fingerprints if media.dtls else ())
+    ]
     return TransportParameters(
         credentials(media), tuple(fingerprints), lite=media.ice.iceLite, options=sped
     )
