@@ -6,7 +6,8 @@ The transceiver also passes every frame to a backend and back, one WebSocket mes
 echoes in its own process, and so does less.
 
 Lateness is taken outside both, from the kernel's arrival times at the client, against each call's
-own best-fitting 20 ms grid. A frame that does not come is late.
+own best-fitting 20 ms grid. A frame that does not come is late. So it needs an idle machine: on a
+busy one neither server passes a step, and only `cpu_us_per_frame` says anything.
 """
 
 import asyncio
@@ -155,7 +156,7 @@ async def _ramp(
                     steps.append(step := await load.measure(server, seconds))
                     failures = 0 if step["on_time"] >= SHARE_ON_TIME else failures + 1
                     growth = 1.25 if step["p99_ms"] < 1000 * ON_TIME / 2 else 1.08
-                    count = int(count * max(growth, 0.6 / step["server_cpu"] * (not failures)))
+                    count = int(count * max(growth, 0.5 / step["server_cpu"]))
         except (TimeoutError, aio.CallEnded):
             pass
     for caller in load.callers:
