@@ -7,9 +7,7 @@ ordinary signalling are the same. The application gets an `RTCPeerConnection` fo
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Any, cast
-
-from aiortc import RTCDataChannel
+from typing import TYPE_CHECKING, Any, cast
 
 from instant_connect.server import _FAILED, Application, Server, ServerCall, _Prepared
 from warp import aio
@@ -19,6 +17,9 @@ from warp.integrations.aiortc import Answered, RTCPeerConnection
 from warp.reason import Reason
 from warp.session import Features
 from warp.transport import HANG_UP
+
+if TYPE_CHECKING:  # So that without aiortc it is `warp.integrations.aiortc` that says what to do.
+    from aiortc import RTCDataChannel
 
 __all__ = ["AiortcServer", "PeerCall"]
 

@@ -23,7 +23,7 @@ from instant_connect.route import Route, add_hint
 from instant_connect.ticket import DEFAULT_LIFETIME, Issuer, Refused, Ticket
 from warp import aio, sdp
 from warp.config import Config
-from warp.events import Connected, EarlyWritable, SessionEvent
+from warp.events import Connected, SessionEvent
 from warp.negotiation import NegotiationError
 from warp.parameters import Candidate, Description, IceCredentials, Identity
 from warp.reason import Reason
@@ -79,18 +79,9 @@ class ServerCall(aio.Call):
         self.started = port.now()
         self._on_verified: Callable[[], object] = lambda: None
 
-    async def writable(self) -> None:
-        """Wait until media sent with `early=True` can leave. Raises `CallEnded` if it never can."""
-        while not {"early", "connected"} & self.session.milestones.keys():
-            if self.reason:
-                raise aio.CallEnded(self.reason)
-            await self._changed.wait()
-
     def _handle(self, event: SessionEvent) -> None:
         if type(event) is Connected:
             self._on_verified()
-        elif type(event) is EarlyWritable:
-            self._changed.notify()
         super()._handle(event)
 
 

@@ -127,7 +127,9 @@ def test_the_server_has_its_page_and_what_that_loads(site):
             server.kill()
 
 
-@pytest.mark.parametrize("extra", ["aiortc", "scapy"])
-def test_an_integration_says_which_extra_it_needs(site, extra):
-    errors = run(site, f"import warp.integrations.{extra}", status=1)
+@pytest.mark.parametrize(
+    "module", ["warp.integrations.aiortc", "warp.integrations.scapy", "instant_connect.aiortc"]
+)
+def test_an_integration_says_which_extra_it_needs(site, module):
+    errors, extra = run(site, f"import {module}", status=1), module.rpartition(".")[2]
     assert f"pip install '.[{extra}]'" in errors.splitlines()[-1]

@@ -4,9 +4,11 @@ The names here load their modules on first use, so `import warp` costs nothing.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
+TYPE_CHECKING = False  # Importing `typing` for this would be most of the cost.
 if TYPE_CHECKING:
+    from typing import Any
+
     from warp.aio import Call, CallEnded, connect, listen
     from warp.config import Config
     from warp.reason import Reason
@@ -22,7 +24,7 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     if name not in __all__:
         raise AttributeError(f"module 'warp' has no attribute {name!r}")
     return getattr(import_module(f"warp.{_HOMES.get(name, 'aio')}"), name)
