@@ -245,7 +245,8 @@ class Transport:
         if starved and path and (check := self._ice.current.challenge(path, now, embed)):
             return check
         self._busy = not (self.connected and path and path.proven and carrier and carrier.idle)
-        self._timer = self._earliest_timer()
+        if not self._busy:
+            self._timer = self._earliest_timer()
         return None
 
     def next_deadline(self) -> float | None:

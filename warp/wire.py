@@ -71,17 +71,18 @@ class Reader:
 
     def take(self, size: int) -> bytes:
         start = self.offset
-        if not 0 <= size <= len(self._data) - start:
+        value = self._data[start : start + size]
+        if len(value) != size:
             raise DecodeError(f"{size} bytes wanted at offset {start}, {len(self)} left")
         self.offset = start + size
-        return self._data[start : self.offset]
+        return value
 
     def uint(self, size: int) -> int:
         return int.from_bytes(self.take(size))
 
     def vector(self, length_size: int) -> bytes:
         """A value preceded by its length, which is `length_size` bytes wide."""
-        return self.take(self.uint(length_size))
+        return self.take(int.from_bytes(self.take(length_size)))
 
     def block(self, length_size: int) -> "Reader":
         """A reader confined to the next vector."""
@@ -92,7 +93,7 @@ class Reader:
 
     def finish(self) -> None:
         """Reject trailing bytes."""
-        if self:
+        if self.offset < len(self._data):
             raise DecodeError(f"{len(self)} trailing bytes at offset {self.offset}")
 
 

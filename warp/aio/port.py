@@ -103,7 +103,7 @@ class Port:
         self._sockets[address] = sock
         self.add_link(address, sock.sendto)
         # A reader that drains its socket moves three times the packets of a DatagramProtocol.
-        self._loop.add_reader(sock, self._read, sock, address)
+        self._loop.add_reader(sock.fileno(), self._read, sock, address)
         self.add_candidate(make_candidate(address, rank=len(self.candidates)))
         return address
 
@@ -261,7 +261,7 @@ class Port:
 
     def _close_sockets(self) -> None:
         for sock in self._sockets.values():
-            self._loop.remove_reader(sock)
+            self._loop.remove_reader(sock.fileno())
             sock.close()
         self._sockets.clear()
         self._links.clear()

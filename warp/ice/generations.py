@@ -104,8 +104,11 @@ class Generations:
         return None
 
     def next_deadline(self) -> float:
-        deadlines = [agent.next_deadline() for agent in self._agents]
-        return min((time for time in deadlines if time is not None), default=math.inf)
+        earliest = math.inf
+        for agent in self._agents:
+            if (deadline := agent.next_deadline()) is not None and deadline < earliest:
+                earliest = deadline
+        return earliest
 
     def handle_timeout(self, now: float) -> None:
         for agent in self._agents:
