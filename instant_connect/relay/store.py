@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 def check_url(url: str) -> None:
     """Raises `ValueError` or `TypeError` for a bad URL, and does not connect."""
-    _client(url).connection_pool.make_connection()
+    _client(url).connection_pool.make_connection()  # type: ignore[no-untyped-call]
 
 
 def _client(url: str) -> Redis:

@@ -220,7 +220,7 @@ class Link:
         except DecodeError as error:
             self.refuse(str(error))
             return
-        if type(item) is not Output:
+        if not isinstance(item, Output):
             self.source.queue.append(item)
             self._player.wake()
         elif item is Output.END:

@@ -46,7 +46,8 @@ class _Backend(picows.WSListener):
 
 def _reply(event: dict[str, Any]) -> dict[str, Any] | None:
     hello = event | {"type": "message", "text": "hello", "early": True}
-    return {"start": {"type": "accept"}, "channel": hello, "message": event}.get(event["type"])
+    replies: dict[str, dict[str, Any]] = {"start": {"type": "accept"}, "channel": hello}
+    return event if event["type"] == "message" else replies.get(event["type"])
 
 
 async def backend(port: int, lead: int) -> None:
@@ -90,7 +91,7 @@ def aiortc(lead: int) -> web.Application:
             self.queue: asyncio.Queue[bytes] = asyncio.Queue()
             self._count, self._start = 0, 0.0
 
-        async def recv(self) -> av.Packet:
+        async def recv(self) -> "av.Packet[Any]":
             now = asyncio.get_running_loop().time
             if self._count:
                 await asyncio.sleep(self._start + self._count * 0.02 - now())
