@@ -27,7 +27,6 @@ async def make(loopback):
         made.append(cls(configuration or RTCConfiguration(iceServers=[]), **options))
         return made[-1]
 
-    make.errors = errors
     yield make
     for pc in made:
         await pc.close()

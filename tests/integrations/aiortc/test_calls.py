@@ -223,6 +223,15 @@ class TestSharedPort:
             "closed",
         )
 
+    async def test_closing_it_before_the_answer_is_noticed(self, make, port):
+        a, b = make(port=port), make()
+        channel = chat(a)
+        await a.setLocalDescription()
+        await port.close()
+        await b.setRemoteDescription(a.localDescription)
+        await a.setRemoteDescription(await b.createAnswer())
+        await until(lambda: a.connectionState == channel.readyState == "closed")
+
     async def test_it_refuses_what_it_cannot_do(self, make, port):
         with pytest.raises(ValueError, match="shared port"):
             RTCPeerConnection(RTCConfiguration([RTCIceServer("stun:127.0.0.1")]), port=port)

@@ -144,8 +144,6 @@ class RTCPeerConnection(aiortc.RTCPeerConnection):
         extensions = Extensions.read(sessionDescription.sdp)
         parsed = SessionDescription.parse(sessionDescription.sdp)
         self._check(parsed)
-        if sessionDescription.type == "offer" and self.signalingState == "stable":
-            self._follow_restart(parsed)
         before, previous = self.__remoteDescription(), self._remote
         self._remote = extensions
         try:
@@ -155,6 +153,8 @@ class RTCPeerConnection(aiortc.RTCPeerConnection):
                 self._remote = previous
         if sessionDescription.type in _ANSWERS:
             self._start(offerer=True)
+        else:
+            self._follow_restart(parsed)
 
     @property
     def _sctp(self) -> SctpTransport | None:
@@ -188,6 +188,8 @@ class RTCPeerConnection(aiortc.RTCPeerConnection):
             known, offered = self._peers.get(transport), media.ice and media.ice.usernameFragment
             if known and offered and offered != known.ufrag and not transport.link.reason:
                 transport.ice.restart()
+                ended = media.ice_candidates_complete
+                transport.ice.add_remote_candidates(media.ice_candidates, ended=ended)
 
     def _start(self, *, offerer: bool) -> None:
         """Start all that the latest offer and answer have added."""
@@ -198,7 +200,7 @@ class RTCPeerConnection(aiortc.RTCPeerConnection):
         answered = self._sections(remote if offerer else local)
         for transport, media in self._sections(remote).items():
             link, ice = transport.link, transport.ice
-            if link.reason or transport not in answered:
+            if transport not in answered:
                 continue
             sped = self._remote.sped if self._local.sped else ()
             parameters = descriptions.transport_parameters(media, sped)
@@ -207,11 +209,11 @@ class RTCPeerConnection(aiortc.RTCPeerConnection):
                 dtls = answered[transport].dtls
                 client = offerer != bool(dtls and dtls.role == "client")
                 transport._set_role("client" if client else "server")
-                if not link.dtls:
+                if not (link.dtls or link.reason):
                     link.start(
                         parameters, controlling=ice.ice_controlling, dtls_client=client, now=now
                     )
-            elif parameters.ice != self._peers[transport]:
+            elif parameters.ice != self._peers[transport] and not link.reason:
                 link.resume_ice(parameters, controlling=ice.ice_controlling, now=now)
                 link.wake()
             self._peers[transport] = parameters.ice

@@ -57,8 +57,10 @@ class DtlsTransport(RTCDtlsTransport):
         self.link.hang_up()
 
     async def _send_rtp(self, data: bytes) -> None:
-        if not (self.link.writable and self.link.has_srtp):
+        if self.link.reason or not self.link.has_srtp:
             raise ConnectionError("Cannot send encrypted RTP, not connected")
+        if not self.link.writable:
+            return  # A sender that started early: the peer is verified, but there is no path yet.
         # SRTP refuses a sequence number that it has had: a NACK for a packet that has yet to leave.
         # An exception would end the sender for good, where a lost packet does not.
         with suppress(ValueError):

@@ -275,7 +275,11 @@ class SctpTransport(RTCSctpTransport):
         while opened and not self._paused and (event := self._channels.poll_event()):
             self._touched = True  # Reading can reopen the window, and an OPEN wants its ACK.
             link.wake()
-            self._on_event(event)
+            try:
+                self._on_event(event)
+            except Exception:
+                self._plan()  # The application's handler failed; later events must not wait.
+                raise
 
     def _on_event(self, event: ChannelEvent) -> None:
         if isinstance(event, Closed):
