@@ -4,7 +4,8 @@ When early data reaches it together with the first STUN response, it drops the F
 about to send, and sends it only when its DTLS timer fires, two round trips later. Only an X25519
 hello is exposed without loss: a post-quantum one has had a response before the flight comes.
 
-Ours is the default `Config.libwebrtc_gap`, and the baseline is none, on the bunching paths.
+With any `Config.libwebrtc_gap` above 0, a check goes ahead of the data and fetches the Finished.
+Ours is the default gap, and the baseline is neither gap nor check, on the bunching paths.
 """
 
 import asyncio
@@ -44,7 +45,8 @@ def run(quick: bool) -> Result:
         return statistics.fmean(100 * cell["withheld"] / runs for r in rows for cell in r.values())
 
     details = {"version": version, "rtt_ms": RTT * 1000, "runs": runs, **table}
-    return Result("% of calls withheld", rate(_DEFAULT), rate(0), "no gap", False, details)
+    ours, baseline = rate(_DEFAULT), rate(0)
+    return Result("% of calls withheld", ours, baseline, "no gap or check", False, details)
 
 
 async def _measure(network: Network, runs: int) -> tuple[str, dict[str, Any]]:

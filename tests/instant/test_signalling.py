@@ -80,8 +80,8 @@ async def test_bad_requests_name_the_cause(path):
 
 
 async def test_an_offer_that_fits_no_ticket_can_still_be_signalled():
-    offer = OFFER_TEXT.replace("BUNDLE 0 1", f"BUNDLE 0 {'m' * 40}").replace(
-        "mid:1", "mid:" + "m" * 40
+    offer = OFFER_TEXT.replace("BUNDLE 0 1", f"BUNDLE 0 {'m' * 80}").replace(
+        "mid:1", "mid:" + "m" * 80
     )
     async with running() as run:
         response = await run.post("/tickets", offer)
