@@ -4,6 +4,7 @@ Each subcommand is a `typer.Typer` in the `warp.commands` entry-point group, imp
 is used, so that `warp trace` does not pay for the server's imports.
 """
 
+import gc
 from importlib.metadata import entry_points, version
 from typing import Annotated, Any
 
@@ -21,6 +22,7 @@ class _Commands(TyperGroup):
         for entry in entry_points(group=_GROUP, name=cmd_name):
             command = typer.main.get_command(entry.load())
             command.name = cmd_name
+            gc.enable()
             return command
         return None
 
@@ -49,4 +51,5 @@ def _warp(
 
 
 def main() -> None:
+    gc.disable()  # Until the subcommand is loaded: collecting during imports slows every start.
     app(prog_name="warp")

@@ -1,5 +1,6 @@
 """`warp trace`: where a handshake's time went, and why it failed."""
 
+import gc
 import json
 import os
 import stat
@@ -82,6 +83,7 @@ def main(
 
     With two captures, give --offer, --answer or --call once for both, or twice, in order.
     """
+    gc.freeze()  # Spares the collector the imported modules, during the run and at exit.
     files = [file] if other is None else [file, other]
     if files.count(_STDIN) > 1:
         fail("only one of the two captures can come from standard input")

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 
-from warp.dtls.certificate import FINGERPRINT_ALGORITHMS, fingerprint
-from warp.parameters import DataSection, Description
+from warp.parameters import DataSection, Description, Fingerprint
 from warp.trace.association import Association
 from warp.trace.flights import Stage, find_flights
 from warp.trace.grouping import Call, Route
@@ -73,12 +72,19 @@ class Facts:
         )
 
     def fingerprint_matches(self, side: int) -> bool | None:
-        certificate, description = self.handshake.certificate(side), self.sdp[side]
+        description = self.sdp[side]
         expected = description.transport.fingerprints if description else ()
-        known = [each for each in expected if each.algorithm in FINGERPRINT_ALGORITHMS]
-        if not (certificate and known):
+        own = [self.fingerprint(side, each.algorithm) for each in expected]
+        return any(each in expected for each in own) if any(own) else None
+
+    def fingerprint(self, side: int, algorithm: str = "sha-256") -> Fingerprint | None:
+        if (certificate := self.handshake.certificate(side)) is None:
             return None
-        return any(fingerprint(certificate[0], each.algorithm) == each for each in known)
+        # Most captures show no certificate, and do without X.509's import time.
+        from warp.dtls.certificate import FINGERPRINT_ALGORITHMS, fingerprint
+
+        known = algorithm in FINGERPRINT_ALGORITHMS
+        return fingerprint(certificate[0], algorithm) if known else None
 
     def first_media(self, side: int) -> Packet | None:
         return next((p for p in self.packets if p.side == side and p.kind is Kind.RTP), None)

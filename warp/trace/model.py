@@ -5,7 +5,7 @@ point. None always means unknown or absent, never false. Text that came from a p
 through `warp.text.printable`; a renderer still escapes it for its own medium.
 """
 
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
 from warp.wire import Address, format_address
@@ -226,10 +226,10 @@ class Analysis:
 
 
 def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, (str, int, float)):
+        return value
     if isinstance(value, tuple):
         return [_plain(item) for item in value]
-    if not is_dataclass(value):
-        return value
     result = {}
     for spec in fields(value):
         item = getattr(value, spec.name)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-from warp.dtls.certificate import fingerprint
 from warp.stun import Attribute
 from warp.text import printable
 from warp.trace import budget, hellos, model
@@ -138,7 +137,7 @@ def _peer(facts: Facts, side: int) -> model.Peer:
     call, ice, description = facts.call, facts.ice, facts.sdp[side]
     addresses = [facts.pair[side]] if facts.pair else []
     addresses += [flow.pair[side] for flow in call.flows[: 2 * MAX_PAIRS]]
-    client, certificate = facts.handshake.client, facts.handshake.certificate(side)
+    client, own = facts.handshake.client, facts.fingerprint(side)
     good, bad = ice.verify(side, facts.sdp)
     early = not facts.joined_late
     return model.Peer(
@@ -149,7 +148,7 @@ def _peer(facts: Facts, side: int) -> model.Peer:
         ice_lite=description.transport.lite if description else False if ice.role(side) else None,
         dtls_role=None if client is None else "client" if side == client else "server",
         delay=facts.timing.delays[side],
-        fingerprint=str(fingerprint(certificate[0])) if certificate else None,
+        fingerprint=str(own) if own else None,
         fingerprint_verified=facts.fingerprint_matches(side),
         integrity_verified=not bad if good or bad else None,
         first_data=_time(facts.association.first_data(side)) if early else None,

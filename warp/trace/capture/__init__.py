@@ -43,7 +43,7 @@ class Capture:
             elif (offset := find_ip(data)) != NOT_IP:
                 receive(number, time, data, offset, length)
                 for frame in found:
-                    yield unwrap(frame)
+                    yield frame if frame.payload >= b"\x80" else unwrap(frame)  # Most are media.
                 found.clear()
         self._network.finish()
         yield from map(unwrap, found)

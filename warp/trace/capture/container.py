@@ -22,6 +22,9 @@ _PCAP_MAGICS = {  # Ticks in a second, and what the format adds to each record's
     0xA1B2CD34: (10**6, 8),
 }
 _SECTION = pcapng.SECTION_HEADER.to_bytes(4)
+_BLOCK_HEADERS, _ENHANCED, _OBSOLETE = (
+    {order: struct.Struct(order + layout) for order in "<>"} for layout in ("II", "5I", "H2x4I")
+)
 _BYTE_ORDERS = {struct.pack(order + "I", pcapng.BYTE_ORDER_MAGIC): order for order in "<>"}
 _OBSOLETE_PACKET = 2
 _SIMPLE_PACKET = 3
@@ -143,10 +146,11 @@ class Container:
     def _pcapng(self, order: str) -> Iterator[Packet]:
         interfaces: list[_Interface] = []
         time = 0.0
-        while header := self._read(8):
+        read = self._read
+        while header := read(8):
             if len(header) < 8:
                 raise _Damage("the file is cut off")
-            kind, size = struct.unpack(order + "II", header)
+            kind, size = _BLOCK_HEADERS[order].unpack(header)
             if kind == pcapng.SECTION_HEADER:
                 order, interfaces = self._section(header[4:]), []
                 continue
@@ -193,8 +197,8 @@ def _packet(
             raise _Damage("a packet comes before any interface")
         link_type, snaplen, _, _ = interfaces[0]
         return number, previous, link_type, body[4:-4][: min(length, snaplen or length)], length
-    layout = "5I" if kind == pcapng.ENHANCED_PACKET else "H2x4I"
-    index, high, low, captured, length = struct.unpack_from(order + layout, body)
+    layouts = _ENHANCED if kind == pcapng.ENHANCED_PACKET else _OBSOLETE
+    index, high, low, captured, length = layouts[order].unpack_from(body)
     if index >= len(interfaces):
         raise _Damage(f"a packet names the undefined interface {index}")
     if captured > len(body) - 24:

@@ -79,12 +79,14 @@ def _loss(facts: Facts) -> Finding | None:
 
 
 def _needless(facts: Facts, first: Packet, again: Packet, name: str) -> bool:
-    """Whether the answer came too soon after the second transmission to be the answer to that."""
-    if not facts.timing.near(first.side):
-        return False
-    shortest = 0.75 * (facts.timing.rtt or 0)
+    """Whether the second transmission crossed an answer to the first."""
+    rtt = facts.timing.rtt or 0
+    if facts.timing.near(first.side):
+        start, end = first.time + 0.75 * rtt, again.time + 0.75 * rtt
+    else:
+        start, end = max(first.time, again.time - rtt - facts.timing.slack), again.time
     return any(
-        first.time + shortest < segment.packet.time < again.time + shortest
+        start < segment.packet.time < end
         for segment in facts.association.segments
         if segment.packet.side != first.side
         and any(chunk.name == _ANSWERS[name] for chunk in segment.chunks)
