@@ -328,3 +328,24 @@ class TestChannels:
         here.send("bye")
         await a.close()
         assert await there.next() == "bye"
+
+
+@pytest.mark.parametrize(
+    ("offerer", "answerer", "setup"),
+    [
+        ("ours", "ours", "active"),
+        ("ours", "lite", "passive"),
+        ("ours", "early", "passive"),
+        ("stock", "lite-early", "active"),
+    ],
+)
+async def test_the_answer_takes_the_faster_dtls_role(make, offerer, answerer, setup):
+    a, b = make(ENDS[offerer]), make(ENDS[answerer])
+    await connect(a, b)
+    assert sdp.parse(b.localDescription.sdp).transport.setup == setup
+
+
+async def test_the_hybrid_key_exchange_can_be_asked_for(make):
+    pc = make(config=Config().replace(dtls__key_shares=("X25519MLKEM768",)))
+    await connect(make(aiortc.RTCPeerConnection), pc)
+    assert (pc.features.group, pc.features.post_quantum) == ("X25519MLKEM768", True)

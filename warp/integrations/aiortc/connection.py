@@ -113,14 +113,15 @@ class RTCPeerConnection(aiortc.RTCPeerConnection):
 
     async def createAnswer(self) -> RTCSessionDescription:
         offer = self.__remoteDescription()
-        # Only a DTLS server can send early, and a lite agent cannot send first. Otherwise aiortc's
-        # choice, active, is the faster: its hello leaves together with the answer.
-        if offer and offer.type == "offer" and (self._config.ice.lite or self._config.early_data):
+        sped = self._remote.sped if self._config.sped else ()
+        # With SPED the offerer's hello is in its first check, which suits a lite agent, and only a
+        # DTLS server can send early. Otherwise aiortc's choice, active, is the faster.
+        passive = sped and (self._config.ice.lite or self._config.early_data)
+        if offer and offer.type == "offer" and passive:
             for transport, media in self._sections(offer).items():
                 if transport._role == "auto" and media.dtls and media.dtls.role == "auto":
                     transport._set_role("server")
         answer = await super().createAnswer()
-        sped = self._remote.sped if self._config.sped else ()
         return Extensions(sped, self._remote.init and self._init()).add_to(answer)
 
     async def setLocalDescription(
