@@ -51,6 +51,18 @@ def test_captures_that_start_on_different_sides_say_so():
     assert "different-starts" not in trace(GOOD, FAILING).stdout
 
 
+def test_the_manuals_example_is_what_it_prints():
+    manual = (needs.ROOT / "docs" / "trace.md").read_text()
+    path, shown = re.search(r"\$ warp trace (\S+)\n(.*?)```", manual, re.DOTALL).groups()
+    assert trace(needs.ROOT / path).stdout.split() == shown.split()
+
+
+def test_a_command_runs_with_the_collector_on():
+    code = "import gc, warp.cli\ntry: warp.cli.main()\nfinally: print(gc.isenabled())"
+    output = subprocess.check_output([sys.executable, "-c", code, "trace", WARP], text=True)
+    assert output.endswith("True\n")
+
+
 def test_the_report_with_sdp_and_keys(tmp_path):
     inputs = [f"--{name}={KEYED / name}.sdp" for name in ("offer", "answer")]
     page = tmp_path / "page.html"
