@@ -142,6 +142,7 @@ class Transport:
         self._ice.current.eager = remote.lite
         embedding = self._unanswered_sped if remote.sped else None
         self._unanswered_sped = None
+        self._ice.current.aggressive = not (remote.lite or embedding)
         mtu = self.config.mtu
         if embedding:
             username = f"{remote.ice.ufrag}:{self._ice.current.credentials.ufrag}"

@@ -52,6 +52,31 @@ def test_both_sides_settle_on_the_best_pair(server):
     assert nominated == {CLIENT_6}
 
 
+@pytest.mark.parametrize(
+    ("server", "at_once"),
+    [(Config(sped=False), True), (Config.server(sped=False), False), (FULL, False)],
+    ids=["full", "lite", "sped"],
+)
+def test_the_first_check_nominates_only_where_dtls_could_wait_for_that(server, at_once):
+    peers = Peers(b=server, a_at=[CLIENT_6, CLIENT], b_at=[SERVER_6, SERVER]).negotiate()
+    assert peers.exchange()
+    peers.run(3)
+    checks = [(d.source, Attribute.USE_CANDIDATE in m.attributes) for d, m in stun(peers.a.sent)]
+    assert checks[0] == (CLIENT_6, at_once)
+    assert (CLIENT, True) not in checks
+    assert peers.a.path.nominated and peers.b.path.nominated
+    assert peers.a.path.local == peers.b.path.remote == CLIENT_6
+
+
+def test_another_pair_is_nominated_if_the_one_nominated_first_is_dead():
+    link = Link(drop=lambda _, datagram: CLIENT_6 in (datagram.source, datagram.destination))
+    peers = Peers(b=Config(sped=False), link=link, a_at=[CLIENT_6, CLIENT], b_at=[SERVER_6, SERVER])
+    assert peers.negotiate().exchange()
+    peers.run(2)
+    assert peers.a.path.nominated and peers.b.path.nominated
+    assert peers.a.path.local == peers.b.path.remote == CLIENT
+
+
 def test_a_lite_offerer_is_controlled_and_setup_alone_gives_the_dtls_role():
     for setup in "active", "passive":
         peers = Peers(LITE, Config(setup=setup)).negotiate()

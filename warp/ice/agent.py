@@ -61,6 +61,9 @@ class Agent(ABC):
         self.eager = False
         """Keep checking the selected pair. A lite peer that cannot yet trust our address may be
         waiting for the bytes that let it send its flight (as in RFC 9000 §8.1)."""
+        self.aggressive = False
+        """When controlling, nominate the best pair in its first checks (RFC 5245 §8.1.1.2). Most
+        stacks start DTLS only on a nominated pair, so without SPED this saves a round trip."""
         self._config = config
         self._mtu = mtu
         self._rtt = rtt or RttEstimator()

@@ -135,7 +135,7 @@ class FullAgent(Agent):
 
     def _check(self, pair: Pair, now: float, embed: Embed | None) -> Datagram | None:
         assert self.remote
-        nominates = self.controlling and pair is self.selected and now >= self._nominate_at
+        nominates = self.controlling and self._nominates(pair, now)
         request = self._request(pair, self._tie_breaker)
         if nominates:
             request.attributes[Attribute.USE_CANDIDATE] = b""
@@ -164,6 +164,16 @@ class FullAgent(Agent):
             self._try_other_pairs(now)
         return Datagram(now, pair.local, pair.remote, payload)
 
+    def _nominates(self, pair: Pair, now: float) -> bool:
+        if self.selected is None:
+            return self.aggressive and self._rank(pair) == 0
+        return pair is self.selected and now >= self._nominate_at
+
+    def _rank(self, pair: Pair) -> int:
+        """How many pairs are better."""
+        priority = pair.priority(self.controlling)
+        return sum(other.priority(self.controlling) > priority for other in self.pairs.values())
+
     def _outstanding(self, now: float) -> int:
         """Bytes of checks that are neither answered nor known to be lost."""
         since = now - max(_MIN_RTO, self._rtt.timeout)
@@ -179,9 +189,7 @@ class FullAgent(Agent):
         # On a path with a small MTU only plain checks pass, so alternate once it looks dead.
         if pair.attempts >= config.fast_checks and pair.attempts % 2 == 0:
             return 0
-        priority = pair.priority(self.controlling)
-        better = sum(other.priority(self.controlling) > priority for other in self.pairs.values())
-        if better >= config.embedding_pairs and not pair.requests:
+        if self._rank(pair) >= config.embedding_pairs and not pair.requests:
             return 0
         room = min(self._mtu, budget - int(config.check_budget * _PLAIN_SHARE))
         return room if pair.signalled or pair.proven else min(room, pair.credit)
