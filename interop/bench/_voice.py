@@ -1,21 +1,20 @@
-"""Servers that the fleet's benchmarks start: `python -m interop.bench._voice KIND PORT LEAD`.
+"""Servers that the fleet's benchmarks start: `python -m interop.bench._voice KIND PORT ARGUMENT`.
 
-Each sends LEAD frames of silence and then echoes the client's, so it speaks at the client's rate
-but ahead of time, as a speech model does. `backend` sits behind a transceiver. `aiortc` is a whole
-server that does the same.
+`backend PORT LEAD` sends LEAD frames of silence and then echoes the client's, so it speaks at the
+client's rate but ahead of time, as a speech model does. `aiortc PORT URL` does a transceiver's work
+on audio: it passes each frame to the backend at URL, and paces what comes back.
 """
 
 import asyncio
 import json
 import sys
-from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
 import picows
 from aiohttp import web
 
-from instant_connect.transceiver.protocol import INPUT, Input, Output
+from instant_connect.transceiver.protocol import AUDIO, INPUT, Input, Output
 
 _SILENCE = b"\xf8\xff\xfe"
 _FRAME, _LIVE = bytes([Output.FRAME]), int(Input.LIVE)
@@ -64,18 +63,27 @@ async def backend(port: int, lead: int) -> None:
 class _Undecoded:
     """Stands in for the queue to aiortc's decoder thread, which it has no option to do without."""
 
-    def __init__(self, take: Callable[[bytes], None]) -> None:
-        self._take = take
+    def __init__(self, backend: picows.WSTransport) -> None:
+        self._backend = backend
 
     def put(self, item: Any) -> None:
         if item:
-            self._take(item[1].data)
+            frame = item[1]
+            self._backend.send(_BINARY, INPUT.pack(_LIVE, 0, frame.timestamp) + frame.data)
 
     def get(self) -> None:
         """Ends the thread."""
 
 
-def aiortc(lead: int) -> web.Application:
+class _Speech(picows.WSListener):
+    def __init__(self) -> None:
+        self.frames: asyncio.Queue[bytes] = asyncio.Queue()
+
+    def on_ws_frame(self, transport: picows.WSTransport, frame: picows.WSFrame) -> None:
+        self.frames.put_nowait(frame.get_payload_as_bytes()[1:])
+
+
+def aiortc(backend_url: str) -> web.Application:
     import aioice.ice
     import av
     from aiortc import MediaStreamTrack, RTCConfiguration, RTCPeerConnection, RTCSessionDescription
@@ -83,33 +91,34 @@ def aiortc(lead: int) -> web.Application:
     aioice.ice.get_host_addresses = lambda use_ipv4, use_ipv6: ["127.0.0.1"]
     time_base, calls = Fraction(1, 48_000), []
 
-    class Echo(MediaStreamTrack):
+    class Paced(MediaStreamTrack):
         kind = "audio"
 
-        def __init__(self) -> None:
+        def __init__(self, speech: _Speech) -> None:
             super().__init__()
-            self.queue: asyncio.Queue[bytes] = asyncio.Queue()
+            self._frames = speech.frames
             self._count, self._start = 0, 0.0
 
         async def recv(self) -> "av.Packet[Any]":
             now = asyncio.get_running_loop().time
             if self._count:
                 await asyncio.sleep(self._start + self._count * 0.02 - now())
-            else:
-                await self.queue.get()
-                self._start = now()
-            packet = av.Packet(_SILENCE if self._count < lead else await self.queue.get())
+            packet = av.Packet(await self._frames.get())
+            self._start = self._start or now()
             packet.pts, packet.time_base = self._count * 960, time_base
             self._count += 1
             return packet
 
     async def answer(request: web.Request) -> web.Response:
-        connection, track = RTCPeerConnection(RTCConfiguration(iceServers=[])), Echo()
+        connection, speech = RTCPeerConnection(RTCConfiguration(iceServers=[])), _Speech()
+        socket, _ = await picows.ws_connect(
+            lambda: speech, backend_url, extra_headers={_SUBPROTOCOL: AUDIO}
+        )
         calls.append(connection)
         await connection.setRemoteDescription(RTCSessionDescription(await request.text(), "offer"))
-        connection.addTrack(track)
+        connection.addTrack(Paced(speech))
         [receiver] = connection.getReceivers()
-        vars(receiver)["_RTCRtpReceiver__decoder_queue"] = _Undecoded(track.queue.put_nowait)
+        vars(receiver)["_RTCRtpReceiver__decoder_queue"] = _Undecoded(socket)
         await connection.setLocalDescription(await connection.createAnswer())
         return web.Response(status=201, text=connection.localDescription.sdp)
 
@@ -119,8 +128,8 @@ def aiortc(lead: int) -> web.Application:
 
 
 if __name__ == "__main__":
-    kind, port, lead = sys.argv[1:]
+    kind, port, argument = sys.argv[1:]
     if kind == "backend":
-        asyncio.run(backend(int(port), int(lead)))
+        asyncio.run(backend(int(port), int(argument)))
     else:
-        web.run_app(aiortc(int(lead)), host="127.0.0.1", port=int(port), access_log=None)
+        web.run_app(aiortc(argument), host="127.0.0.1", port=int(port), access_log=None)

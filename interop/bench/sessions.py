@@ -2,8 +2,7 @@
 
 Each server has a core to itself, and calls are added until it falls behind; the figure is the
 most that it carried. Each call sends and receives a frame every 20 ms, and neither side decodes.
-The transceiver also passes every frame to a backend and back, one WebSocket message each. aiortc
-echoes in its own process, and so does less.
+Both pass every frame to the same backend and back, one WebSocket message each, with one library.
 
 Lateness is taken outside both, from the kernel's arrival times at the client, against each call's
 own best-fitting 20 ms grid. A frame that does not come is late. So it needs an idle machine: on a
@@ -189,8 +188,9 @@ def _transceiver(stack: ExitStack) -> tuple[Process, str]:
 
 
 def _aiortc(stack: ExitStack) -> tuple[Process, str]:
-    port = free_port()
-    server = stack.enter_context(Process([*VOICE, "aiortc", port, _LEAD]))
+    fleet, port = stack.enter_context(Deployment({})), free_port()
+    fleet.start_backend(lead=_LEAD)
+    server = fleet.start(*VOICE, "aiortc", port, fleet.sections["backends"]["primary"])
     server.expect("Running on")
     return server, f"{LOOPBACK}:{port}"
 
