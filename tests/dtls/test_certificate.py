@@ -1,6 +1,7 @@
 """Certificates as people make and save them."""
 
 import hashlib
+import ssl
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -58,3 +59,12 @@ def test_fingerprint():
     )
     with pytest.raises(ValueError, match="sha-256"):
         made.fingerprint("md5")
+
+
+def test_a_certificate_on_an_unknown_curve_is_a_value_error():
+    certificate = Certificate.generate()
+    p256 = bytes.fromhex("2a8648ce3d030107")
+    altered = ssl.DER_cert_to_PEM_cert(certificate.der.replace(p256, p256[:-1] + b"\x0b"))
+    key = certificate.to_pem().partition(b"-----BEGIN CERTIFICATE")[0]
+    with pytest.raises(ValueError, match="key cannot be used"):
+        Certificate.from_pem(key + altered.encode())

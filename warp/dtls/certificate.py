@@ -33,7 +33,11 @@ class Certificate:
     def __init__(self, certificate: x509.Certificate, private_key: PrivateKey) -> None:
         public_key = private_key.public_key()
         self.kind = key_kind(public_key)
-        if certificate.public_key() != public_key:
+        try:
+            certified = certificate.public_key()
+        except UnsupportedAlgorithm as error:
+            raise ValueError(f"the certificate's key cannot be used: {error}") from error
+        if certified != public_key:
             raise ValueError("the private key does not belong to the certificate")
         self.der = certificate.public_bytes(serialization.Encoding.DER)
         self.private_key = private_key
