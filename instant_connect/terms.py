@@ -207,6 +207,11 @@ def _media(
     return MediaSection(mid, kind, (codec,), direction, ssrcs)
 
 
+def _value(init: bytes | None) -> bytes:
+    """An INIT's type and length follow from its value, and its flags and padding mean nothing."""
+    return init[4 : int.from_bytes(init[2:4])] if init else b""
+
+
 def _data(mid: str, port: int, max_message_size: int, value: bytes) -> DataSection:
     init = _INIT_HEADER + (4 + len(value)).to_bytes(2) + value if value else None
     return DataSection(mid, port, max_message_size, init)
@@ -217,7 +222,7 @@ def _agreed(
 ) -> MediaSection | DataSection:
     if isinstance(asked, DataSection) and isinstance(given, DataSection):
         size = min(asked.max_message_size, 0xFFFFFFFF)
-        return DataSection(asked.mid, asked.port, size, asked.init if given.init else None)
+        return _data(asked.mid, asked.port, size, _value(asked.init if given.init else None))
     if isinstance(asked, MediaSection) and isinstance(given, MediaSection):
         number, codec = _choose(given)
         direction = _REVERSE.get(given.direction, given.direction)
@@ -232,8 +237,7 @@ def _is_usual(port: int, max_message_size: int, init: bytes) -> bool:
 def _encode_section(section: MediaSection | DataSection) -> bytes:
     mid = vector(1, section.mid.encode())
     if isinstance(section, DataSection):
-        # The chunk's type, flags and length follow from its value.
-        init = section.init[4 : int.from_bytes(section.init[2:4])] if section.init else b""
+        init = _value(section.init)
         if _is_usual(section.port, section.max_message_size, init):
             return bytes([_USUAL_DATA]) + mid + init[:4] + init[12:16]
         sizes = section.port.to_bytes(2) + section.max_message_size.to_bytes(4)

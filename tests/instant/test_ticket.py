@@ -59,6 +59,7 @@ SHAPES = {
     "video too": with_sections(AUDIO, VP8, DATA),
     "one rejected": with_sections(DATA, replace(VP8, codecs=(Codec(9, "X", 1),)), AUDIO),
     "unusual data": with_sections(AUDIO, replace(DATA, port=5001, max_message_size=1000)),
+    "flags in its INIT": with_sections(replace(DATA, init=b"\x01\x04" + DATA.init[2:])),
     "passive client": with_transport(setup="passive"),
 }
 
