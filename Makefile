@@ -8,7 +8,9 @@ FUZZ_SECONDS ?= 600
 demo: $(VENV)/.base
 	@$(BIN)/warp demo
 
+# Tests start many processes, and each would compile the source where bytecode is not written.
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q warp instant_connect interop
 	$(BIN)/pytest $(PYTEST_ARGS)
 
 lint: $(VENV)/.dev
