@@ -17,8 +17,9 @@ from aiohttp.typedefs import Handler
 from typer import Option
 
 from instant_connect.admission import Capacity
+from instant_connect.cli.options import ClientHeader, RequestRate, TicketLifetime, Token
 from instant_connect.echo import echo
-from instant_connect.keys import MAX_LIFETIME, KeyFile
+from instant_connect.keys import KeyFile
 from instant_connect.ratelimit import RateLimit
 from instant_connect.server import Server
 from instant_connect.signalling import signalling_app
@@ -49,22 +50,14 @@ def serve(
     advertise: Annotated[
         list[str] | None, Option(metavar="IP", help="The address that clients reach, behind a NAT.")
     ] = None,
-    token: Annotated[
-        str | None, Option(envvar="WARP_TOKEN", help="Require this bearer token.")
-    ] = None,
+    token: Token = None,
     allow_origin: Annotated[
         list[str] | None, Option(metavar="ORIGIN", help="Sites whose pages may call. [default: *]")
     ] = None,
-    rate_limit: Annotated[
-        float, Option(min=0, help="Requests a second from one address; 0 for no limit.")
-    ] = 50,
-    client_header: Annotated[
-        str | None, Option(metavar="NAME", help="Where a trusted proxy puts the client's address.")
-    ] = None,
+    rate_limit: RequestRate = 50,
+    client_header: ClientHeader = None,
     max_calls: Annotated[int, Option(min=1)] = Capacity().calls,
-    ticket_lifetime: Annotated[
-        int, Option(min=1, max=MAX_LIFETIME, metavar="SECONDS")
-    ] = DEFAULT_LIFETIME,
+    ticket_lifetime: TicketLifetime = DEFAULT_LIFETIME,
     survive_restart: Annotated[
         bool, Option(help="Honour tickets from before a restart, though they may have been used.")
     ] = True,

@@ -17,8 +17,9 @@ from aiohttp import web
 from typer import Option
 
 from instant_connect.admission import Capacity
+from instant_connect.cli.options import ClientHeader, RequestRate, TicketLifetime, Token
 from instant_connect.cli.relay import MAX_WORKERS, listening_address, start_logging
-from instant_connect.keys import MAX_LIFETIME, KeyFile
+from instant_connect.keys import KeyFile
 from instant_connect.ratelimit import RateLimit
 from instant_connect.relay.config import Fleet, Watched, parse_route
 from instant_connect.relay.supervisor import Job, supervise
@@ -58,21 +59,13 @@ def transceiver(
     drain: Annotated[
         int, Option(min=0, metavar="SECONDS", help="How long calls may go on after SIGTERM.")
     ] = 3600,
-    token: Annotated[
-        str | None, Option(envvar="WARP_TOKEN", help="Require this bearer token of clients.")
-    ] = None,
+    token: Token = None,
     allow_origin: Annotated[
         list[str] | None, Option(metavar="ORIGIN", help="Other sites whose pages may call.")
     ] = None,
-    rate_limit: Annotated[
-        float, Option(min=0, help="Requests a second from one address; 0 for no limit.")
-    ] = 50,
-    client_header: Annotated[
-        str | None, Option(metavar="NAME", help="Where a trusted proxy puts the client's address.")
-    ] = None,
-    ticket_lifetime: Annotated[
-        int, Option(min=1, max=MAX_LIFETIME, metavar="SECONDS")
-    ] = DEFAULT_LIFETIME,
+    rate_limit: RequestRate = 50,
+    client_header: ClientHeader = None,
+    ticket_lifetime: TicketLifetime = DEFAULT_LIFETIME,
     demo: Annotated[bool, Option(help="Serve the demo page.")] = False,
     check: Annotated[
         bool, Option("--check", help="Print the settings as JSON, and do not start.")
