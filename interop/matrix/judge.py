@@ -5,6 +5,7 @@ cannot change a verdict.
 """
 
 import dataclasses
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -130,6 +131,8 @@ def _features(evidence: Evidence, session: Session) -> Iterator[str]:
     version = shared_version(evidence.use)
     if session.dtls_version != version:
         yield f"DTLS {session.dtls_version} was used, not {version}"
+    if (init := re.search(r"a=sctp-init:\S+", evidence.offer)) and init[0] in evidence.answer:
+        yield "the answer echoes the offer's a=sctp-init"
     expected = {"sped": evidence.shared("sped")}
     if evidence.shared("channels"):
         expected["snap"] = evidence.shared("snap")

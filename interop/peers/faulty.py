@@ -16,7 +16,7 @@ from interop.peers.warp_peer import WARP_FEATURES, WarpCall
 
 
 class EchoesSctpInit(AiortcCall):
-    """It has no SNAP, but copies the attribute that it does not know into its answer."""
+    """It claims SNAP, but only copies the attribute that it does not know into its answer."""
 
     async def answer(self, sdp: str) -> str:
         answer = await super().answer(sdp)

@@ -80,24 +80,31 @@ def test_an_outside_command_may_answer_unsupported(privileges, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("peer", "cases", "red", "reason"),
+    ("peer", "cases", "red"),
     [
-        ("echoes-sctp-init", "snap,dtls-1.3", [(1, "snap")], "both sides have SNAP"),
-        ("drops-sped", "sped,snap", [(0, "sped"), (1, "sped")], "both sides have SPED"),
+        (
+            "echoes-sctp-init",
+            "snap,dtls-1.3",
+            {(0, "snap"): "both sides have SNAP", (1, "snap"): "echoes the offer's a=sctp-init"},
+        ),
+        ("drops-sped", "sped,snap", dict.fromkeys([(0, "sped"), (1, "sped")], "have SPED")),
         (
             "skips-fingerprint",
             "wrong-fingerprint-*",
-            [(0, "wrong-fingerprint-client"), (1, "wrong-fingerprint-server")],
-            "accepted a certificate that does not match",
+            {
+                (0, "wrong-fingerprint-client"): "the client accepted a certificate",
+                (1, "wrong-fingerprint-server"): "the server accepted a certificate",
+            },
         ),
     ],
 )
-def test_a_faulty_peer_turns_the_right_cells_red(privileges, tmp_path, peer, cases, red, reason):
-    """`red` has the peer's place in the pair (0 for the client), and the case."""
+def test_a_faulty_peer_turns_the_right_cells_red(privileges, tmp_path, peer, cases, red):
+    """`red` maps the peer's place in the pair (0 for the client) and the case to the reason."""
     needs.module("aiortc")
     failed = failures(run(tmp_path, "--peer", peer, "--case", cases, "--rtt", "50", "--jobs", "2"))
-    assert [(key.index(peer), key[2]) for key in failed] == red
-    assert all(reason in text for text in failed.values()), failed
+    reasons = {(key.index(peer), key[2]): reason for key, reason in failed.items()}
+    assert reasons.keys() == red.keys(), reasons
+    assert all(red[key] in reasons[key] for key in red), reasons
 
 
 def test_ctrl_c_stops_every_peer_and_keeps_the_results_so_far(privileges, tmp_path):
