@@ -49,7 +49,7 @@ def main(fault: str) -> None:
             serve("faulty", WARP_FEATURES - {"tickets"}, DropsSped)
         case "skips-fingerprint":
             transport = aiortc.RTCDtlsTransport
-            transport._validate_peer_identity = lambda *_: None  # type: ignore[assignment,method-assign]
+            transport._validate_peer_identity = lambda *_: None  # type: ignore[method-assign]
             serve(AIORTC_VERSION, AIORTC_FEATURES, AiortcCall)
 
 
