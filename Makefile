@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 FUZZ_SECONDS ?= 600
+PYTEST_ARGS ?= --numprocesses 3 --dist loadfile
 
 .PHONY: demo test lint fuzz clean
 

@@ -2,8 +2,11 @@
 
 import argparse
 import hashlib
+import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -28,6 +31,16 @@ def run_one(name: str, seconds: int) -> None:
     atheris.Fuzz()
 
 
+def survives(name: str, seconds: int) -> bool:
+    # libFuzzer ends the process that it runs in.
+    command = [sys.executable, "-m", "fuzz", name, "--here", f"--seconds={seconds}"]
+    child = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    lines = (child.stderr + child.stdout).splitlines()
+    shown = lines[-60:] if child.returncode else [x for x in lines if x.startswith("Done ")]
+    print(f"{name}: " + "\n".join(shown), flush=True)
+    return child.returncode == 0
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"default: {' '.join(fuzz.names())}")
@@ -36,16 +49,9 @@ def main() -> int:
     options = parser.parse_args()
     if options.here:
         run_one(options.names[0], options.seconds)
-    failed = False
-    for name in options.names or fuzz.names():
-        # libFuzzer ends the process that it runs in.
-        command = [sys.executable, "-m", "fuzz", name, "--here", f"--seconds={options.seconds}"]
-        child = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        lines = (child.stderr + child.stdout).splitlines()
-        shown = lines[-60:] if child.returncode else [x for x in lines if x.startswith("Done ")]
-        print(f"{name}: " + "\n".join(shown), flush=True)
-        failed |= child.returncode != 0
-    return int(failed)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        passed = pool.map(partial(survives, seconds=options.seconds), options.names or fuzz.names())
+    return int(not all(passed))
 
 
 if __name__ == "__main__":

@@ -119,7 +119,7 @@ def test_junk_after_a_pcap_is_damage(junk):
         (PCAPNG[:20], "cut off"),
         (b"\n\r\r\n" + bytes(40), "byte-order"),
         (b"\x1f\x8b" + bytes(30), "gzip"),
-        (gzip.compress(b"hello"), "looks like text"),
+        (gzip.compress(b"hello", mtime=0), "looks like text"),
         (gzip.compress(gzip.compress(PCAP)), "gzip twice"),
     ],
 )
