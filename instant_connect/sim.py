@@ -11,6 +11,7 @@ from warp.ice import make_candidate
 from warp.parameters import Description
 from warp.session import Session
 from warp.sim.call import CHANNEL_ID, SERVER, CallSimulation, Run, Scenario
+from warp.sim.certificates import certificate
 from warp.sim.nat import Nat
 from warp.stun import Message
 from warp.wire import Address
@@ -20,7 +21,9 @@ __all__ = ["InstantSimulation", "run_instant"]
 
 @cache
 def _keys() -> Keys:
-    return Keys.generate(0)
+    keys = Keys.generate(0)
+    key = dataclasses.replace(keys.current, certificate=certificate("server"))
+    return dataclasses.replace(keys, tickets=(key,))
 
 
 class InstantSimulation(CallSimulation):
@@ -71,3 +74,8 @@ class InstantSimulation(CallSimulation):
 def run_instant(scenario: Scenario | None = None, seed: int = 0, *, linger: float = 0) -> Run:
     """Simulate one call that starts from a ticket. The server must be ICE-lite."""
     return InstantSimulation(scenario, seed).connect(linger=linger)
+
+
+def warm_up() -> None:
+    """Rehearse a call, so that a new process's first caller does not wait for libraries to load."""
+    run_instant(Scenario(audio=True))

@@ -6,7 +6,8 @@ from warp import sdp
 from warp.config import Config
 from warp.events import MessageReceived
 from warp.sim import Link, Network
-from warp.sim.call import CLIENT, SERVER, certificate
+from warp.sim.call import CLIENT, SERVER
+from warp.sim.certificates import certificate
 from warp.stun import Class, Message
 from warp.wire import Kind, classify
 

@@ -6,7 +6,8 @@ from warp.config import Config
 from warp.events import MessageReceived
 from warp.parameters import Identity
 from warp.sim import Network
-from warp.sim.call import CLIENT, SERVER, certificate
+from warp.sim.call import CLIENT, SERVER
+from warp.sim.certificates import certificate
 from warp.stun import Attribute, Class, Message
 
 

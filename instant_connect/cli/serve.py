@@ -23,6 +23,7 @@ from instant_connect.keys import KeyFile
 from instant_connect.ratelimit import RateLimit
 from instant_connect.server import Server
 from instant_connect.signalling import signalling_app
+from instant_connect.sim import warm_up
 from instant_connect.ticket import DEFAULT_LIFETIME
 from warp import aio
 from warp.cli import command_app
@@ -106,6 +107,7 @@ def serve(
                 _log.warning("every user can read %s: chmod 600 it", keys.path)
             tls = _tls(tls_cert, tls_key)
             url = await _listen(stack, make_app(server), host, http_port, tls, port.delay)
+            warm_up()
             print(f"Serving {url} with calls on UDP {_addresses(port)}", flush=True)
             if await stop.get() == signal.SIGTERM and drain:
                 await _until_first(server.drain(drain), stop.get())

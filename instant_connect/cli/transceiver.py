@@ -25,6 +25,7 @@ from instant_connect.relay.config import Fleet, Watched, parse_route
 from instant_connect.relay.supervisor import Job, supervise
 from instant_connect.relay.worker import family_of, udp_socket
 from instant_connect.route import Route
+from instant_connect.sim import warm_up
 from instant_connect.ticket import DEFAULT_LIFETIME
 from instant_connect.transceiver.service import Transceiver, parse_transceiver_fleet
 from warp.cli import command_app
@@ -162,6 +163,7 @@ def _prepare_process() -> None:
     with suppress(ValueError, OSError):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    warm_up()
     # Frames wait while the collector runs, so it is spared everything that was imported.
     gc.freeze()
 

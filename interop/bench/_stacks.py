@@ -46,23 +46,6 @@ async def ours(edit: Edit = str) -> AsyncIterator[tuple[End, End]]:
         yield ends
 
 
-@asynccontextmanager
-async def ours_listening(
-    listener: aio.Listener, edit: Edit = str
-) -> AsyncIterator[tuple[End, End]]:
-    """As the library is meant to be used: the server keeps its port and its certificate."""
-
-    async def signal(offer: str) -> str:
-        return edit(listener.answer(edit(offer), channel_id=0)[0])
-
-    async with aio.connect(signal, config=_CLIENT, hosts=[LOOPBACK]) as client:
-        ends = client.channel, (await anext(aiter(listener))).channel
-        await _greet(*ends)
-        assert client.features.group == GROUP
-        yield ends
-        client.abort()  # aiortc, too, closes without waiting for the peer.
-
-
 class _AiortcEnd:
     def __init__(self) -> None:
         from aiortc import RTCConfiguration, RTCPeerConnection

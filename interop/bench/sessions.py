@@ -141,21 +141,21 @@ class _Load:
 
 
 async def _ramp(
-    server: Process, address: str, seconds: float, limit: float
+    server: Process, address: str, seconds: float, growth: float, limit: float
 ) -> list[dict[str, Any]]:
-    """Steps are large while frames are well on time, since a server that looks busy gets cheaper
-    as it does more at each waking. Three failures in a row end it."""
+    """A step that fails is tried again, since the host may have stalled. Three failures in a row
+    end it. A server that looks busy gets cheaper, as it does more at each waking."""
     steps: list[dict[str, Any]] = []
     async with aio.Port() as port, aiohttp.ClientSession(raise_for_status=True) as http:
-        load, count, failures = _Load(port, http, f"http://{address}/calls"), 20, 0
+        load, count, failures = _Load(port, http, f"http://{address}/calls"), 10, 0
         try:
             async with asyncio.timeout(limit):
                 while failures < 3:
                     await load.grow(count)
                     steps.append(step := await load.measure(server, seconds))
                     failures = 0 if step["on_time"] >= SHARE_ON_TIME else failures + 1
-                    growth = 1.25 if step["p99_ms"] < 1000 * ON_TIME / 2 else 1.08
-                    count = int(count * max(growth, 0.5 / step["server_cpu"]))
+                    if not failures:
+                        count = int(count * max(growth, 0.5 / step["server_cpu"]))
         except (TimeoutError, aio.CallEnded):
             pass
     for caller in load.callers:
@@ -204,7 +204,8 @@ def run(quick: bool) -> Result:
             with ExitStack() as stack:
                 server, address = start(stack)
                 server.pin(core)
-                steps = asyncio.run(_ramp(server, address, *((1, 18) if quick else (5, 150))))
+                plan = (1, 1.3, 18) if quick else (3, 1.12, 150)
+                steps = asyncio.run(_ramp(server, address, *plan))
             best[name] = max(
                 (s["calls"] for s in steps if s["on_time"] >= SHARE_ON_TIME), default=0
             )

@@ -1,30 +1,25 @@
 """CPU time to set up a call, pass a message each way and close it, both ends together.
 
 Each end has a port and a certificate of its own, because aiortc cannot share them. The details
-give our cost with a server that does, and the floor that the cryptography sets.
+give the floor that the cryptography sets.
 """
 
 import statistics
 import time
 from collections.abc import Callable
-from functools import partial
 
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, mlkem, x25519
 
 from interop.bench import Result
-from interop.bench._stacks import LOOPBACK, STACKS, Stack, aiortc_name, ours_listening, run_confined
-from warp import aio
+from interop.bench._stacks import STACKS, Stack, aiortc_name, run_confined
 
 _CALLS_PER_ROUND = 20
 
 
 def run(quick: bool) -> Result:
     times = run_confined(_measure(rounds=8 if quick else 40))
-    details = {
-        "with one server port and certificate": times["listening"],
-        "asymmetric cryptography alone": _cpu_ms(_asymmetric_work, 200),
-    }
+    details = {"asymmetric cryptography alone": _cpu_ms(_asymmetric_work, 200)}
     return Result("ms CPU", times["ours"], times["aiortc"], aiortc_name(), False, details)
 
 
@@ -34,12 +29,10 @@ def ours_alone() -> float:
 
 async def _measure(rounds: int) -> dict[str, float]:
     """The stacks take turns, so that a busy machine slows both alike."""
-    async with aio.listen(LOOPBACK) as listener:
-        stacks: dict[str, Stack] = {"listening": partial(ours_listening, listener), **STACKS}
-        samples: dict[str, list[float]] = {name: [] for name in stacks}
-        for _ in range(1 + rounds):
-            for name, stack in stacks.items():
-                samples[name].append(await _round(stack))
+    samples: dict[str, list[float]] = {name: [] for name in STACKS}
+    for _ in range(1 + rounds):
+        for name, stack in STACKS.items():
+            samples[name].append(await _round(stack))
     return {name: statistics.median(values[1:]) for name, values in samples.items()}
 
 

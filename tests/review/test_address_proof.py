@@ -8,7 +8,8 @@ from warp import dtls
 from warp.config import Config
 from warp.dtls.records import HANDSHAKE
 from warp.sim import Link, Scenario
-from warp.sim.call import CLIENT, SERVER, certificate
+from warp.sim.call import CLIENT, SERVER
+from warp.sim.certificates import certificate
 from warp.sped import ACK
 from warp.stun import Class, Message
 

@@ -11,7 +11,8 @@ from tests.calls import Peers
 from warp.config import Config
 from warp.events import MessageReceived
 from warp.sim import Link, Network
-from warp.sim.call import CLIENT, SERVER, certificate
+from warp.sim.call import CLIENT, SERVER
+from warp.sim.certificates import certificate
 
 FULL_SIZE = os.environ.get("WARP_SOAK") == "1"
 RUNS, CALLS, SECONDS = (10_000, 10_000, 86_400) if FULL_SIZE else (600, 400, 1_500)

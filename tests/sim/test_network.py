@@ -49,7 +49,9 @@ def test_nat_kinds(kind, strangers_pass, one_mapping):
 def test_a_seed_fixes_the_timeline():
     def timeline(seed):
         run = run_call(Scenario(link=Link(loss=0.25)), seed)
-        return [(sent.datagram.time, sent.datagram.source, sent.lost) for sent in run.sent]
+        return [
+            (s.datagram.time, s.datagram.source, len(s.datagram.payload), s.lost) for s in run.sent
+        ]
 
     assert all(timeline(seed) == timeline(seed) for seed in range(40))
     assert timeline(1) != timeline(2)

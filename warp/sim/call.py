@@ -1,18 +1,18 @@
 """One simulated call, from the click until each side has a message from the other."""
 
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from typing import BinaryIO
 
 from warp import sdp
 from warp.channels import Channel
 from warp.config import Config
-from warp.dtls import Certificate
 from warp.events import ChannelOpened, Closed, MessageReceived, SessionEvent
 from warp.parameters import Description
 from warp.pcapng import write_pcapng
 from warp.reason import Reason
 from warp.session import Features, Session
+from warp.sim.certificates import certificate
 from warp.sim.link import Link
 from warp.sim.nat import Nat
 from warp.sim.network import Network, Sent
@@ -75,12 +75,6 @@ class Run:
     def write_pcapng(self, file: BinaryIO) -> None:
         """The client's capture, with the keys embedded."""
         write_pcapng(file, self.datagrams, self.keylog)
-
-
-@cache
-def certificate(name: str) -> Certificate:
-    """One for each role, shared by all runs, as a real server and browser keep theirs."""
-    return Certificate.generate()
 
 
 class CallSimulation:
