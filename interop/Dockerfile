@@ -20,6 +20,6 @@ FROM python
 RUN apt-get install --yes --no-install-recommends chromium firefox-esr iproute2 tini \
  && apt-get clean
 COPY --from=build /opt /opt
-WORKDIR /work
+WORKDIR /srv
 # tini reaps the browsers' orphans.
 ENTRYPOINT ["tini", "--", "warp", "interop"]

@@ -12,4 +12,4 @@ services:
     network_mode: none
     cap_add: [SYS_ADMIN, NET_ADMIN]
     devices: ["/dev/net/tun:/dev/net/tun"]
-    volumes: ["../interop-report:/work/interop-report"]
+    volumes: ["../interop-report:/srv/interop-report"]
