@@ -50,6 +50,7 @@ PROVISIONAL = [
     "interop.plot",
 ]
 _MADE_FOR_YOU = {"Channel", "Track", "Port"}
+_INTERNAL = {"Transport.settled", "Endpoint.owner"}
 _PROTOCOLS = {"__aenter__": "async with", "__aiter__": "async for", "__iter__": "for"}
 
 
@@ -134,7 +135,7 @@ def _describe(node, text):
                 for field, words in _documented(member.body)
                 if ast.unparse(field).startswith("self.") and _name(field)[:1].isalpha()
             ]
-        elif _name(member)[:1].isalpha():
+        elif _name(member)[:1].isalpha() and f"{node.name}.{_name(member)}" not in _INTERNAL:
             lines.append(_item(member, about, "  "))
     return lines
 

@@ -115,6 +115,11 @@ class Endpoint(Generic[M]):
                     return
         self.dropped += 1
 
+    def owner(self, remote: Address, local: Address) -> M | None:
+        """The session that is offered a datagram between these addresses first."""
+        claimants = self._routes.get((local, remote))
+        return claimants[0].machine if claimants else None
+
     def poll_ready(self) -> M | None:
         """A session that may have events or datagrams."""
         for machine in self._ready:

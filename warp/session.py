@@ -33,12 +33,13 @@ from warp.rtp import RtpPacket, Streams
 from warp.rtt import RttEstimator
 from warp.sctp import Association
 from warp.transport import HANG_UP, Transport
-from warp.wire import Address, Datagram, Entropy
+from warp.wire import Address, Datagram, Entropy, Kind, classify
 
 __all__ = ["Features", "Session"]
 
 _RECORD_OVERHEAD = 37
 """DTLS 1.2's header, explicit nonce and tag: the most that any of our suites adds."""
+_RTP = Kind.RTP
 _MILESTONES: dict[type, str] = {
     PathSelected: "path",
     EarlyWritable: "early",
@@ -280,6 +281,33 @@ class Session:
         self._take_transport_events(now)
         return accepted
 
+    def open_media(
+        self, data: bytes, remote: Address, local: Address, now: float
+    ) -> MediaReceived | None:
+        """A short cut for `receive`, after which nothing needs polling. It takes RTP on a settled
+        path, which is most of a call. If it gives None, pass the datagram to `receive`."""
+        settled = self.transport.settled()
+        if not settled or self._events or self.streams.due is None or classify(data) is not _RTP:
+            return None
+        path, srtp = settled
+        if path.remote != remote or path.local != local:
+            return None
+        if (packet := srtp.unprotect_rtp(data)) is None:
+            return None
+        path.heard = now
+        return self._receive_rtp(packet, now)
+
+    def seal_frame(
+        self, mid: str, payload: bytes, now: float, samples: int | None, marker: bool = False
+    ) -> Datagram | None:
+        """The like for `send_frame`: the datagram to send, or None if `send_frame` must decide."""
+        settled = self.transport.settled()
+        if not settled or self.streams.due is None:
+            return None
+        path, srtp = settled
+        packet = self.streams.send_frame(mid, payload, now, samples=samples, marker=marker)
+        return Datagram(now, path.local, path.remote, srtp.protect_rtp(packet)) if packet else None
+
     def poll_event(self) -> SessionEvent | None:
         if self._sctp_touched and not self._events:
             self._take_channel_events()
@@ -367,9 +395,8 @@ class Session:
             if isinstance(event, DataReceived):
                 self._receive_sctp(event.data, now)
             elif isinstance(event, RtpReceived):
-                if media := self.streams.receive_rtp(event.data, now):
-                    self.milestones.setdefault("media", now)
-                    self._events.append(MediaReceived(*media))
+                if media := self._receive_rtp(event.data, now):
+                    self._events.append(media)
             elif isinstance(event, RtcpReceived):
                 self._events.append(ReportsReceived(self.streams.receive_rtcp(event.data, now)))
             else:
@@ -382,6 +409,12 @@ class Session:
                 else:
                     self.milestones.setdefault(_MILESTONES[type(event)], now)
                 self._events.append(event)
+
+    def _receive_rtp(self, packet: bytes, now: float) -> MediaReceived | None:
+        if media := self.streams.receive_rtp(packet, now):
+            self.milestones.setdefault("media", now)
+            return MediaReceived(*media)
+        return None
 
     def _receive_sctp(self, packet: bytes, now: float) -> None:
         if not self._sctp_running:

@@ -225,6 +225,13 @@ class Transport:
             self.dropped += 1
         return accepted
 
+    def settled(self) -> tuple[Pair, Srtp] | None:
+        """The path and keys, while media may go by them directly: nothing else waits its turn."""
+        path, srtp, carrier = self.path, self._srtp, self._carrier
+        if self._busy or self._events or not (path and srtp and carrier) or carrier.outbox:
+            return None
+        return path, srtp
+
     def poll_event(self) -> TransportEvent | None:
         return self._events.popleft() if self._events else None
 

@@ -47,6 +47,7 @@ class Bridge:
     def __init__(self, call: ServerCall, shared: Shared) -> None:
         self._call = call
         self._shared = shared
+        self._track = call.audio
         self._mid = call.audio.mid if call.audio else None
         self._player = Player(shared.pacer, self._send_frame)
         self._tasks = asyncio.TaskGroup()
@@ -230,13 +231,11 @@ class Bridge:
             self._player.wake()
 
     def _send_frame(self, frame: Frame) -> bool:
-        session, port = self._call.session, self._call.port
-        port.wake(session)
-        sent = session.send_frame(
-            self._mid or "", frame.payload, port.now(), samples=frame.samples, early=frame.early
-        )
+        track = self._track
+        if track and track.send(frame.payload, samples=frame.samples, early=frame.early):
+            return True
         # A connected client that takes no audio has its frames used up at the same pace.
-        return sent or session.transport.connected
+        return self._call.session.transport.connected
 
     def _announce_connected(self, link: Link) -> None:
         features = dataclasses.asdict(self._call.features)

@@ -59,15 +59,13 @@ class _Caller:
         self._track = self.call.add_track("audio")
         self._ticks = 0
 
-    def tick(self, now: float) -> None:
+    def tick(self) -> None:
         session = self.call.session
         self._ticks += 1
         if self._ticks % _READ_EVERY == 0 or not session.transport.connected:
             self.read()
             self.call.port.wake(session)
-        if session.send_frame(self._track.mid or "", _FRAME, now, samples=960):
-            while datagram := session.poll_transmit(now):
-                self.udp.sendto(datagram.payload, datagram.destination)
+        self._track.send(_FRAME, samples=960)
 
     def read(self) -> None:
         while True:
@@ -134,7 +132,7 @@ class _Load:
         due, slot = self._port.now(), 0
         while True:
             for caller in self.callers[slot::_SLOTS]:
-                caller.tick(self._port.now())
+                caller.tick()
             self._port.flush()
             due, slot = due + FRAME_TIME / _SLOTS, (slot + 1) % _SLOTS
             await asyncio.sleep(due - self._port.now())

@@ -92,3 +92,19 @@ async def test_early_media_can_be_sent_once_a_server_is_writable():
 def test_fields_of_one_layer_change_together():
     config = Config().replace(dtls__min_retransmit=90, dtls__max_retransmit=120)
     assert (config.dtls.min_retransmit, config.dtls.max_retransmit) == (90, 120)
+
+
+async def test_a_media_handler_that_raises_in_mid_call_ends_that_call():
+    errors = []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context))
+    async with calls() as (client, server):
+        audio = client.add_track("audio")
+        await negotiate(client, server)
+        for _ in range(20):
+            assert audio.send(OPUS)
+            await server.audio.receive()
+        server.on_media = lambda mid, packet: 1 / 0
+        assert audio.send(OPUS)
+        assert (await server.wait_closed()).code == "internal-error"
+        await client.wait_closed()
+    assert [type(context["exception"]) for context in errors] == [ZeroDivisionError]

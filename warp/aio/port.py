@@ -138,9 +138,21 @@ class Port:
         self._plan_flush()
 
     def deliver(self, data: bytes, remote: Address, local: Address) -> None:
-        """Take a datagram that came by a link of `add_link`."""
-        self._plan_flush()
-        self._receive(data, remote, local)
+        """Take a datagram, such as one that came by a link of `add_link`."""
+        now = self.now()
+        if self.observe:
+            self.observe(Datagram(now, remote, local, data))
+        machine = self.endpoint.owner(remote, local)
+        if isinstance(machine, Session) and (media := machine.open_media(data, remote, local, now)):
+            try:
+                self._handlers[machine](media)
+            except Exception as error:
+                self._fail(machine, error)
+        elif self.diverted and (reader := self.diverted.get((local, remote))):
+            reader(data)
+        else:
+            self._plan_flush()
+            self.endpoint.receive(data, remote, local, now)
 
     def send(self, datagram: Datagram) -> None:
         """A datagram that cannot be sent is lost, as it could be anywhere on its path."""
@@ -201,18 +213,9 @@ class Port:
                     data, remote = sock.recvfrom(_MAX_DATAGRAM)
                 except OSError:  # It is drained, or reports an ICMP error that anyone can forge.
                     break
-                self._receive(data, remote[:2], local)
+                self.deliver(data, remote[:2], local)
         finally:
             self.flush()
-
-    def _receive(self, data: bytes, remote: Address, local: Address) -> None:
-        now = self.now()
-        if self.observe:
-            self.observe(Datagram(now, remote, local, data))
-        if self.diverted and (reader := self.diverted.get((local, remote))):
-            reader(data)
-        else:
-            self.endpoint.receive(data, remote, local, now)
 
     def _on_timer(self) -> None:
         self._timer, self._timer_at, self._flush_planned = None, math.inf, True

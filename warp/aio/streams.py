@@ -143,10 +143,16 @@ class Track:
 
         `samples` is its duration in clock ticks, which an Opus packet itself tells.
         """
+        if not self._agreed:
+            return False
         port, session = self._call.port, self._call.session
+        now = port.now()
+        if datagram := session.seal_frame(self.mid, payload, now, samples, marker):
+            port.send(datagram)
+            return True
         port.wake(session)
-        return self._agreed and session.send_frame(
-            self.mid, payload, port.now(), samples=samples, marker=marker, early=early
+        return session.send_frame(
+            self.mid, payload, now, samples=samples, marker=marker, early=early
         )
 
     def send_packet(self, packet: RtpPacket, *, early: bool = False) -> bool:

@@ -41,6 +41,8 @@ class Streams:
         """By SSRC."""
         self.dropped = 0
         """Packets received that were malformed, or that no section wants."""
+        self.due: float | None = None
+        """When the next report is. The first packet after a report sets it."""
         self._cname = cname.encode()[:255]
         self._entropy = entropy
         self._sections: dict[str, MediaAgreement] = {}
@@ -48,7 +50,6 @@ class Streams:
         self._by_type: dict[int, tuple[str, int]] = {}
         self._unsignalled: list[int] = []
         self._feedback: list[Feedback] = []
-        self._due: float | None = None
 
     def configure(self, media: Iterable[MediaAgreement], now: float) -> None:
         """Apply a negotiation. Streams that it keeps go on with their numbers and counts."""
@@ -138,7 +139,7 @@ class Streams:
             requests = [Feedback.picture_loss(sender.ssrc, ssrc) for ssrc in heard]
             self._feedback += [request for request in requests if request not in self._feedback]
             if self._feedback:
-                self._due = now
+                self.due = now
 
     def receive_rtp(self, data: bytes, now: float) -> tuple[str, RtpPacket] | None:
         try:
@@ -151,7 +152,7 @@ class Streams:
             self.dropped += 1
             return None
         source.count(packet, now)
-        if self._due is None:
+        if self.due is None:
             self._schedule(now)
         return source.mid, packet
 
@@ -171,18 +172,18 @@ class Streams:
         return packets
 
     def next_deadline(self) -> float | None:
-        return self._due
+        return self.due
 
     def poll_rtcp(self, now: float) -> bytes | None:
         """A compound packet (RFC 3550 §6.1), if one is due."""
-        if self._due is None or now < self._due:
+        if self.due is None or now < self.due:
             return None
         senders, sources = self.outbound.values(), self.inbound.values()
         reports = list(islice(filter(None, (s.make_report(now) for s in senders)), _PER_REPORT))
         blocks = tuple(islice(filter(None, (s.make_block(now) for s in sources)), 2 * _PER_REPORT))
         feedback, self._feedback = self._feedback[:_PER_REPORT], self._feedback[_PER_REPORT:]
         more = self._feedback or len(reports) == _PER_REPORT or len(blocks) == 2 * _PER_REPORT
-        self._due = now if more else None
+        self.due = now if more else None
         if not (self.outbound and (reports or blocks or feedback)):
             return None
         return encode_rtcp([*self._compound(reports, blocks), *feedback])
@@ -200,12 +201,12 @@ class Streams:
     def _count(self, sender: Outbound, payload: bytes, now: float) -> None:
         sender.packets += 1
         sender.octets += len(payload)
-        if self._due is None:
+        if self.due is None:
             self._schedule(now)
 
     def _schedule(self, now: float) -> None:
         """At random, so that calls do not fall into step (RFC 3550 §6.3.1)."""
-        self._due = now + REPORT_INTERVAL * (0.5 + self._entropy(1)[0] / 256)
+        self.due = now + REPORT_INTERVAL * (0.5 + self._entropy(1)[0] / 256)
 
     def _adopt(self, packet: RtpPacket) -> Inbound | None:
         if packet.payload_type not in self._by_type:
