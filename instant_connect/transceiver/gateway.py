@@ -28,7 +28,9 @@ class Gateway:
         port: aio.Port,
         route: Route,
         keys: Callable[[], Sequence[bytes]],
+        between: Callable[[], object],
     ) -> None:
+        """`between` is called after each datagram, for work that cannot wait for a whole batch."""
         self.address: Address = udp.getsockname()[:2]
         self.direct = False
         """Whether clients may also come without a relay."""
@@ -39,6 +41,7 @@ class Gateway:
         self._port = port
         self._route = route
         self._keys = keys
+        self._between = between
         self._checked: dict[bytes, Address] = {}
         self._ways: dict[Address, tuple[bytes, SocketAddress]] = {}
         self._older_ways: dict[Address, tuple[bytes, SocketAddress]] = {}
@@ -67,6 +70,7 @@ class Gateway:
             # The latest way wins, so replies follow a client to a relay that has restarted.
             self._ways[client] = stack, source
             self._port.deliver(data[len(stack) :], client, self.address)
+            self._between()
         if len(self._ways) >= MAX_CLIENTS:
             self._ways, self._older_ways = {}, self._ways
 

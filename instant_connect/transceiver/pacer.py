@@ -20,6 +20,8 @@ MAX_QUEUED = 1500
 MAX_CATCH_UP = 0.1
 """Up to this late, frames are sent back to back to regain the schedule. Past it the schedule
 moves, since a longer burst would only overflow the client's jitter buffer."""
+OVERDUE = 0.004
+"""This late, frames go ahead of waiting input. Until then they gather, as a batch costs less."""
 LATENESS_BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.5, math.inf)
 
 _CLOCK_RATE = 48_000
@@ -59,6 +61,11 @@ class Pacer:
             if heap:
                 self._set_timer(self._timer)
 
+    def hurry(self) -> None:
+        """Call it between pieces of other work, of which a busy loop does many before a timer."""
+        if -math.inf < self._timer < self.clock() - OVERDUE:  # It is -inf during a run.
+            self.run()
+
     def schedule(self, player: "Player", due: float) -> None:
         heapq.heappush(self._heap, (due, next(self._order), player))
         if due < self._timer:
@@ -92,6 +99,7 @@ class Player:
             now = self._pacer.clock()
             self._due = max(self._due, now)
             self.play(now)
+        self._pacer.hurry()
 
     def play(self, now: float) -> None:
         self._scheduled = False

@@ -63,8 +63,10 @@ class Transceiver:
             self._port, self._serve, keys=keys, route=route, capacity=capacity, lifetime=lifetime
         )
         server.ticket_config = lambda _: draw_config(fleet.value.switches)
-        self._gateway = Gateway(udp, self._port, route, lambda: server.issuer.keys.route_keys)
         self._pacer = Pacer(self._loop.time, self._set_timer)
+        self._gateway = Gateway(
+            udp, self._port, route, lambda: server.issuer.keys.route_keys, self._pacer.hurry
+        )
         self._timer: asyncio.TimerHandle | None = None
         self._http = link.session()
         metrics = Metrics(server.metrics.registry, fleet, self._gateway, self._pacer)

@@ -35,7 +35,8 @@ from warp.wire import Kind, classify
 ON_TIME = 0.010
 SHARE_ON_TIME = 0.99
 
-_LEAD = 10
+_LEAD = 3
+"""Frames that the backend is ahead by: few, so that input which falls behind makes output late."""
 _SLOTS = 20
 """The calls' frames are spread over this many moments of each 20 ms."""
 _READ_EVERY = 10
@@ -153,7 +154,7 @@ async def _ramp(
                     steps.append(step := await load.measure(server, seconds))
                     failures = 0 if step["on_time"] >= SHARE_ON_TIME else failures + 1
                     if not failures:
-                        count = int(count * max(growth, 0.5 / step["server_cpu"]))
+                        count = int(count * max(growth, 0.7 / step["server_cpu"]))
         except (TimeoutError, aio.CallEnded):
             pass
     for caller in load.callers:
@@ -202,7 +203,7 @@ def run(quick: bool) -> Result:
             with ExitStack() as stack:
                 server, address = start(stack)
                 server.pin(core)
-                plan = (1, 1.3, 18) if quick else (3, 1.12, 150)
+                plan = (1, 1.3, 18) if quick else (3, 1.06, 150)
                 steps = asyncio.run(_ramp(server, address, *plan))
             best[name] = max(
                 (s["calls"] for s in steps if s["on_time"] >= SHARE_ON_TIME), default=0

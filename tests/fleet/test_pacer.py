@@ -121,3 +121,23 @@ def test_a_call_with_a_long_queue_or_none_moves_no_other(rig):
         (27, "b"),
         (47, "c"),
     ]
+
+
+def test_an_overdue_frame_does_not_wait_for_the_timer(rig):
+    source = rig.source()
+    rig.put(source, "a", "b", "c")
+    rig.now = 0.02 + pacer.OVERDUE / 2
+    rig.pacer.hurry()
+    assert rig.log == [(0, "a")]
+    rig.now = 0.025
+    rig.pacer.hurry()
+    rig.run(1)
+    assert rig.log == [(0, "a"), (25, "b"), (40, "c")]
+
+
+def test_one_call_s_input_sends_another_s_overdue_frame(rig):
+    other = Player(rig.pacer, rig.send)
+    rig.put(rig.source(), "a", "b")
+    rig.now = 0.03
+    other.wake()
+    assert rig.log == [(0, "a"), (30, "b")]
