@@ -56,7 +56,7 @@ def transceiver(
         str, Option(metavar="IP:PORT", help="HTTP for clients, shared by the workers.")
     ] = "127.0.0.1:8080",
     workers: Annotated[int, Option(min=1, max=MAX_WORKERS, help="One for each core.")] = 1,
-    max_calls: Annotated[int, Option(min=1, help="For each worker.")] = 100,
+    max_calls: Annotated[int, Option(min=1, help="For each worker.")] = 60,
     drain: Annotated[
         int, Option(min=0, metavar="SECONDS", help="How long calls may go on after SIGTERM.")
     ] = 3600,
