@@ -3,6 +3,7 @@
 import gc
 import os
 import random
+import sys
 import tracemalloc
 
 import pytest
@@ -62,16 +63,21 @@ def test_every_message_arrives_once_and_in_order():
     assert not list(filter(None, map(problem, range(RUNS))))
 
 
-def growth(warm_up, work):
-    """The bytes that `work` leaves allocated."""
+def growth(warm_up, work, known=lambda: 0):
+    """The bytes that `work` leaves allocated, less any growth in the `known` bytes."""
+
+    def allocated():
+        gc.collect()
+        # The interpreter's type cache keeps up to 4,096 strings that `match` statements made.
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+        return tracemalloc.get_traced_memory()[0] - known()
+
     tracemalloc.start()
     try:
         warm_up()
-        gc.collect()
-        before = tracemalloc.get_traced_memory()[0]
+        before = allocated()
         work()
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0] - before
+        return allocated() - before
     finally:
         tracemalloc.stop()
 
@@ -102,7 +108,7 @@ def test_memory_is_flat_over_many_calls():
     assert heard == 100 + CALLS
 
 
-def test_memory_is_flat_over_a_long_call():
+def test_a_long_call_grows_only_by_its_bounded_record_of_checks():
     peers = Peers(link=Link(loss=0.02), record=False)
     mid = peers.a.session.add_media("audio")
     assert peers.negotiate().exchange()
@@ -115,5 +121,10 @@ def test_memory_is_flat_over_a_long_call():
                 side.send("tick")
             peers.run(1)
 
-    assert growth(lambda: talk(500), lambda: talk(SECONDS)) < 32_000
+    def record():
+        agents = (side.session.transport._ice.current for side in (peers.a, peers.b))
+        return sum(sys.getsizeof(agent._transactions) for agent in agents)
+
+    assert growth(lambda: talk(500), lambda: talk(SECONDS), record) < 32_000
+    assert record() < 1.5 * (500 + SECONDS)
     assert peers.exchange()
