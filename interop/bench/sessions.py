@@ -154,7 +154,7 @@ async def _ramp(
                     steps.append(step := await load.measure(server, seconds))
                     failures = 0 if step["on_time"] >= SHARE_ON_TIME else failures + 1
                     if not failures:
-                        count = int(count * max(growth, 0.7 / step["server_cpu"]))
+                        count = max(count + 1, int(count * max(growth, 0.7 / step["server_cpu"])))
         except (TimeoutError, aio.CallEnded):
             pass
     for caller in load.callers:
