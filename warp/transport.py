@@ -226,7 +226,10 @@ class Transport:
         return accepted
 
     def settled(self) -> tuple[Pair, Srtp] | None:
-        """The path and keys, while media may go by them directly: nothing else waits its turn."""
+        """The path and keys, while media may go by them directly: nothing else waits its turn.
+
+        A transport stays busy until it is connected on a proven path, so no credit is owed.
+        """
         path, srtp, carrier = self.path, self._srtp, self._carrier
         if self._busy or self._events or not (path and srtp and carrier) or carrier.outbox:
             return None

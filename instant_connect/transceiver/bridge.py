@@ -48,7 +48,6 @@ class Bridge:
         self._call = call
         self._shared = shared
         self._track = call.audio
-        self._mid = call.audio.mid if call.audio else None
         self._player = Player(shared.pacer, self._send_frame)
         self._tasks = asyncio.TaskGroup()
         self._channels: dict[int | None, aio.Channel] = {}
@@ -144,7 +143,7 @@ class Bridge:
             instant=call.instant,
             context=base64.b64encode(call.context).decode(),
             client=self._client(),
-            audio=self._mid is not None,
+            audio=self._track is not None,
         )
         for channel in self._channels.values():
             _announce(link, channel)
@@ -155,7 +154,7 @@ class Bridge:
         return link
 
     async def _run_link(self, link: Link, url: str) -> None:
-        await link.run(self._shared.http, url, audio=self._mid is not None)
+        await link.run(self._shared.http, url, audio=self._track is not None)
         self._links = [other for other in self._links if other is not link]
         if link is self._live and self._handover:
             await asyncio.wait([self._handover])  # The standby may yet save the call.
@@ -215,7 +214,7 @@ class Bridge:
             link.refuse(str(error))
 
     def _on_media(self, mid: str, packet: RtpPacket) -> None:
-        if mid == self._mid and packet.payload:
+        if self._track and mid == self._track.mid and packet.payload:
             for link in self._links:
                 kind = _LIVE if link is self._live else _COPY
                 header = protocol.INPUT.pack(kind, packet.sequence, packet.timestamp)
