@@ -105,6 +105,22 @@ def test_each_record_is_delivered_once_within_the_window(version):
 
 
 @versions
+def test_process_says_what_a_datagram_did(version):
+    link = Link(version=version)
+    (hello,) = drain(link.client)
+    assert link.server.process(hello, 0) == ([], True, False, False)
+    assert link.server.process(hello, 0) == ([], False, False, False)
+    client, server = link.run().client, link.server
+    data = client.protect(b"data")
+    assert server.process(data[:-1] + bytes([data[-1] ^ 1]), 1) == ([], False, False, False)
+    assert server.process(data, 1) == ([b"data"], True, True, False)
+    assert server.process(data, 1) == ([], False, False, False)
+    last = client.protect(b"last")
+    client.close()
+    assert server.process(last + drain(client)[0], 1) == ([b"last"], True, True, True)
+
+
+@versions
 def test_any_changed_bit_drops_the_record(version):
     link = Link(version=version).run()
     record = link.client.protect(b"data\0")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from warp.dtls.certificate import Certificate
     from warp.dtls.config import DtlsConfig
-    from warp.dtls.connection import Connected, Connection, EarlyWritable, SrtpKeys
+    from warp.dtls.connection import Connected, Connection, EarlyWritable, Outcome, SrtpKeys
     from warp.dtls.flights import Transmission
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Connection",
     "DtlsConfig",
     "EarlyWritable",
+    "Outcome",
     "SrtpKeys",
     "Transmission",
 ]

@@ -11,6 +11,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cryptography import x509
 
@@ -61,6 +62,19 @@ class SrtpKeys:
     profile: int
     local: bytes = field(repr=False)
     remote: bytes = field(repr=False)
+
+
+class Outcome(NamedTuple):
+    """What one datagram did."""
+
+    payloads: list[bytes]
+    """The application's."""
+    accepted: bool
+    """A record was new and useful, be it a plaintext one of the handshake."""
+    authentic: bool
+    """A record decrypted and was no replay."""
+    control: bool
+    """An authentic record was not application data, so there may be something to poll."""
 
 
 class Connection:
@@ -184,6 +198,13 @@ class Connection:
         except Abort as abort:
             self._close(abort.reason, abort.alert)
         return payloads
+
+    def process(self, datagram: bytes, now: float) -> Outcome:
+        """`receive`, for a caller that also has to know what the datagram proved."""
+        accepted, authenticated = self.accepted, self.authenticated
+        payloads = self.receive(datagram, now)
+        authentic = self.authenticated - authenticated
+        return Outcome(payloads, self.accepted > accepted, authentic > 0, authentic > len(payloads))
 
     def poll_event(self) -> Event | None:
         return self._events.pop(0) if self._events else None
