@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 FUZZ_SECONDS ?= 600
 PYTEST_ARGS ?= --numprocesses 3 --dist loadfile
+SLOW_ARGS ?= --numprocesses 2 --dist loadfile
 
-.PHONY: demo test lint fuzz clean
+.PHONY: demo test test-slow lint fuzz clean
 
 demo: $(VENV)/.base
 	@$(BIN)/warp demo
@@ -12,7 +13,10 @@ demo: $(VENV)/.base
 # Tests start many processes, and each would compile the source where bytecode is not written.
 test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q warp instant_connect interop
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(BIN)/pytest -m 'not slow' $(PYTEST_ARGS)
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -m slow $(SLOW_ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
