@@ -10,7 +10,7 @@ from tests.needs import ROOT
 PAGE = ROOT / "docs/api.md"
 MARK = "<!-- The rest is written by `python -m tests.reference`. -->\n"
 
-STABLE = [
+PUBLIC = [
     "warp.aio",
     "warp.config",
     "warp.reason",
@@ -30,27 +30,24 @@ STABLE = [
     "warp.integrations.aioice",
     "warp.integrations.aiortc",
     "instant_connect",
-    "warp",
-]
-PARTLY_STABLE = {
-    "warp.ice": ["IceConfig", "make_candidate"],
-    "warp.sctp": ["Association", "SctpConfig"],
-    "warp.rtp": ["RtpPacket"],
-}
-PROVISIONAL = [
-    *PARTLY_STABLE,
+    "instant_connect.aiortc",
+    "instant_connect.sim",
+    "warp.ice",
+    "warp.sctp",
+    "warp.rtp",
     "warp.stun",
     "warp.pcapng",
     "warp.trace",
     "warp.trace.render",
     "warp.lint",
     "warp.integrations.scapy",
-    "instant_connect.aiortc",
-    "instant_connect.sim",
     "interop.plot",
+    "warp",
 ]
 _MADE_FOR_YOU = {"Channel", "Track", "Port"}
 _INTERNAL = {"Transport.settled", "Endpoint.owner"}
+_UNLISTED = "Internal"
+"""A member whose docstring starts so serves other layers, and is no promise."""
 _PROTOCOLS = {"__aenter__": "async with", "__aiter__": "async for", "__iter__": "for"}
 
 
@@ -119,6 +116,10 @@ def _item(node, text, indent=""):
     return f"{indent}- `{code}` {text}".rstrip()
 
 
+def _is_public(member, text):
+    return _name(member)[:1].isalpha() and not text.startswith(_UNLISTED)
+
+
 def _describe(node, text):
     if not isinstance(node, ast.ClassDef):
         return [_item(node, text)]
@@ -133,22 +134,18 @@ def _describe(node, text):
             lines += [
                 _item(field, words, "  ")
                 for field, words in _documented(member.body)
-                if ast.unparse(field).startswith("self.") and _name(field)[:1].isalpha()
+                if ast.unparse(field).startswith("self.") and _is_public(field, words)
             ]
-        elif _name(member)[:1].isalpha() and f"{node.name}.{_name(member)}" not in _INTERNAL:
+        elif _is_public(member, about) and f"{node.name}.{_name(member)}" not in _INTERNAL:
             lines.append(_item(member, about, "  "))
     return lines
 
 
 def render():
-    lines, homes = ["", "## Provisional names", "", "| Module | Names |", "|---|---|"], {}
-    for module in PROVISIONAL:
-        names = [name for name in exported(module) if name not in PARTLY_STABLE.get(module, ())]
-        lines.append(f"| `{module}` | {', '.join(f'`{name}`' for name in names)} |")
-    lines += ["", "## Stable names"]
-    for module in [*STABLE[:-1], *PARTLY_STABLE, STABLE[-1]]:
+    lines, homes = ["", "## Names"], {}
+    for module in PUBLIC:
         lines += ["", f"### {module}", ""]
-        for name in PARTLY_STABLE.get(module) or exported(module):
+        for name in exported(module):
             node, text = _find(module, name)
             home = homes.setdefault(node, module)
             lines += _describe(node, text) if home == module else [f"- `{name}` as in `{home}`"]

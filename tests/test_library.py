@@ -37,7 +37,7 @@ def test_the_reference_is_current():
     assert current, "docs/api.md is stale: run `python -m tests.reference`, and read the diff"
 
 
-@pytest.mark.parametrize("name", reference.STABLE + reference.PROVISIONAL)
+@pytest.mark.parametrize("name", reference.PUBLIC)
 def test_every_public_name_can_be_imported(name):
     if (last := name.rpartition(".")[2]) in EXTRAS:
         needs.module(last)
@@ -47,7 +47,7 @@ def test_every_public_name_can_be_imported(name):
 
 def test_the_examples_and_the_guide_use_only_public_names():
     texts = [*PAGES.values(), *(path.read_text() for path in needs.ROOT.glob("examples/*.py"))]
-    public = reference.STABLE + reference.PROVISIONAL
+    public = reference.PUBLIC
     imports = re.compile(
         r"^from ((?:warp|instant_connect|interop)\S*) import (.+?)(?: +#.*)?$", re.M
     )
