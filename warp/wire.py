@@ -2,19 +2,52 @@
 
 from collections.abc import Callable
 from enum import Enum
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-__all__ = ["Address", "Datagram", "DecodeError", "Entropy", "Kind", "classify"]
+__all__ = ["Address", "Datagram", "DecodeError", "Entropy", "Kind", "TcpAddress", "classify"]
 
 Address = tuple[str, int]
 """An IP address in the text form that sockets report, and a port."""
+
+
+class TcpAddress(tuple[str, int]):
+    """An end of a TCP path. A transport address includes its protocol (RFC 8445 §4), so this
+    never equals the plain tuple, which stands for UDP.
+
+    Both ends of a path are of one kind. Drivers do the framing, and the core sees only packets.
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, host: str, port: int) -> Self:
+        return super().__new__(cls, (host, port))
+
+    def __getnewargs__(self) -> tuple[str, int]:
+        return self[0], self[1]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TcpAddress) and super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return ~super().__hash__()
+
+    def __repr__(self) -> str:
+        return f"TcpAddress{super().__repr__()}"
+
+
+Path = tuple[Address, Address]
+"""A local and a remote address, and with them a protocol."""
 
 Entropy = Callable[[int], bytes]
 """Returns that many random bytes: `os.urandom`, or a seeded source in the simulator."""
 
 
 class Datagram(NamedTuple):
-    """One UDP payload. `time` is in seconds, on the clock of whoever made or saw it."""
+    """One UDP payload, or one packet framed on TCP. `time` is in seconds, on the clock of whoever
+    made or saw it."""
 
     time: float
     source: Address

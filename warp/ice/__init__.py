@@ -1,4 +1,4 @@
-"""ICE (RFC 8445) for one component over UDP: a lite agent and a full one, sans-IO."""
+"""ICE (RFC 8445) for one component, over UDP or TCP (RFC 6544): lite and full agents, sans-IO."""
 
 from warp.ice.agent import Agent
 from warp.ice.candidates import make_candidate

@@ -178,6 +178,7 @@ class Agent(ABC):
             pair.remote_priority = int.from_bytes(
                 request.attributes.get(Attribute.PRIORITY, b"")[:4]
             )
+            pair.proven = pair.protocol == "tcp"  # TCP's own handshake has shown it.
             self._add_pair(pair)
         pair.earn(size)
         response = Message(Class.SUCCESS, request.transaction)
@@ -193,9 +194,10 @@ class Agent(ABC):
     def _request(self, pair: Pair, tie_breaker: bytes) -> Message:
         assert self.remote
         role = Attribute.ICE_CONTROLLING if self.controlling else Attribute.ICE_CONTROLLED
+        priority = reflexive_priority(pair.local_priority, tcp=pair.protocol == "tcp")
         attributes: dict[int, bytes] = {
             Attribute.USERNAME: f"{self.remote.ufrag}:{self.credentials.ufrag}".encode(),
-            Attribute.PRIORITY: reflexive_priority(pair.local_priority).to_bytes(4),
+            Attribute.PRIORITY: priority.to_bytes(4),
             role: tie_breaker,
         }
         return Message(Class.REQUEST, self._entropy(12), attributes)

@@ -17,7 +17,7 @@ import os
 from dataclasses import dataclass
 
 from warp.ice.agent import Agent, Embed
-from warp.ice.candidates import can_pair
+from warp.ice.candidates import can_pair, transport_address
 from warp.ice.config import PACING_FLOOR, IceConfig
 from warp.ice.pair import Pair
 from warp.parameters import Candidate, IceCredentials
@@ -72,15 +72,16 @@ class FullAgent(Agent):
         self._schedule()
 
     def add_local_candidate(self, candidate: Candidate, now: float) -> None:
-        self._locals.setdefault(candidate.address, candidate)
+        self._locals.setdefault(transport_address(candidate), candidate)
         for remote in self._remotes.values():
             self._form_pair(candidate, remote, now)
         self._schedule()
 
     def add_remote_candidate(self, candidate: Candidate, now: float) -> None:
-        if candidate.protocol != "udp" or len(self._remotes) >= self._config.max_pairs:
+        reachable = candidate.protocol == "udp" or candidate.tcp_type == "passive"
+        if not reachable or len(self._remotes) >= self._config.max_pairs:
             return
-        self._remotes.setdefault(candidate.address, candidate)
+        self._remotes.setdefault(transport_address(candidate), candidate)
         for local in self._locals.values():
             self._form_pair(local, candidate, now)
         self._schedule()
@@ -111,9 +112,10 @@ class FullAgent(Agent):
     def _form_pair(self, local: Candidate, remote: Candidate, now: float) -> None:
         if not can_pair(local, remote):
             return
-        pair = self.pairs.get((local.address, remote.address))
+        path = transport_address(local), transport_address(remote)
+        pair = self.pairs.get(path)
         if pair is None:
-            pair = Pair(local.address, remote.address, due=now)
+            pair = Pair(*path, due=now)
             self._add_pair(pair)
         elif not (pair.signalled or pair.valid) and pair.due is None:
             pair.due = now

@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
-from warp.wire import Address
+from warp.wire import Address, TcpAddress
 
 AMPLIFICATION = 3
 """An unproven address gets at most this many times the bytes that came from it (RFC 9147 §5.1)."""
@@ -39,6 +40,10 @@ class Pair:
     answered: float = -math.inf
     confirmed: float = -math.inf
     """When the latest check to be answered was sent; earlier ones are no longer in flight."""
+
+    @property
+    def protocol(self) -> Literal["udp", "tcp"]:
+        return "tcp" if isinstance(self.local, TcpAddress) else "udp"
 
     def priority(self, controlling: bool) -> int:
         """RFC 8445 §6.1.2.3."""
