@@ -51,6 +51,7 @@ class Call:
         self._backlog = 0
         self._changed = Signal()
         self._ended = False
+        self._connected_callbacks: list[Callable[[Any], object]] = []
         self._close_callbacks: list[Callable[[Any], object]] = []
         for candidate in port.candidates:
             session.add_local_candidate(candidate, port.now())
@@ -165,6 +166,13 @@ class Call:
             await self._changed.wait()
         return self.reason
 
+    def add_connected_callback(self, callback: Callable[[Self], object]) -> None:
+        """Internal: `callback(call)` runs once, when the peer is verified."""
+        if self.session.transport.connected:
+            callback(self)
+        else:
+            self._connected_callbacks.append(callback)
+
     def add_close_callback(self, callback: Callable[[Self], object]) -> None:
         """`callback(call)` runs once, when the call has ended."""
         if self._ended:
@@ -260,6 +268,8 @@ class Call:
                 self._changed.notify()
             case events.Connected():
                 remember_rtt(self.session.transport)
+                while self._connected_callbacks:
+                    self._connected_callbacks.pop(0)(self)
                 self._changed.notify()
             case events.Closed():
                 self._on_closed()

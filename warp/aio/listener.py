@@ -1,22 +1,19 @@
 """A server: many calls on one UDP port. Signalling is the caller's."""
 
-import asyncio
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from warp import sdp
 from warp.aio.call import Call
+from warp.aio.group import CallGroup
 from warp.aio.inbox import Inbox
 from warp.aio.keylog import keylog_from_environment
+from warp.aio.occupancy import Occupancy
 from warp.aio.port import Port
-from warp.aio.streams import CallEnded
 from warp.config import Config
 from warp.dtls import Certificate
 from warp.session import Session
 from warp.wire import Address
-
-_log = logging.getLogger("warp")
 
 
 class Overloaded(RuntimeError):
@@ -38,11 +35,11 @@ class Listener:
         self.port = port
         self.config = config or Config.server()
         self.certificate = certificate or Certificate.generate()
-        self.calls: dict[str, Call] = {}
+        self._limits = max_calls, max_half_open
+        self._occupancy = Occupancy()
+        self._group: CallGroup[Call] = CallGroup(self._occupancy)
+        self.calls: dict[str, Call] = self._group.calls
         """The calls that have not ended, by id."""
-        self._max_calls = max_calls
-        self._max_half_open = max_half_open
-        self._half_open: set[Call] = set()
         self._keylog = keylog_from_environment()
         self._new: Inbox[Call] = Inbox()
 
@@ -51,7 +48,8 @@ class Listener:
 
         Raises `ValueError` for an offer that cannot be answered, and `Overloaded`.
         """
-        self._check_capacity()
+        if limit := self._occupancy.limit_reached(*self._limits):
+            raise Overloaded(limit)
         description = sdp.parse(offer)
         session = Session(self.config, certificate=self.certificate, keylog=self._keylog)
         call = Call(self.port, session)
@@ -62,43 +60,23 @@ class Listener:
         except BaseException:
             self.port.detach(session)
             raise
-        self.calls[call.id] = call
-        self._half_open.add(call)
-        call.add_close_callback(self._forget)
+        self._occupancy.enter(call.id)
+        self._group.add(call, call.id)
+        call.add_close_callback(self._new.discard)
         self._new.put(call)
         return answer, call
 
     async def serve(self, application: Callable[[Call], Awaitable[object]]) -> None:
         """Run `application` for each call, in a task of its own; hang up when it returns."""
-        async with asyncio.TaskGroup() as group:
+        try:
             async for call in self:
-                group.create_task(_run(application, call))
+                self._group.start(call, application)
+            await self._group.join()
+        finally:
+            await self._group.cancel()
 
     def __aiter__(self) -> AsyncIterator[Call]:
         return self._new
-
-    def _check_capacity(self) -> None:
-        if len(self.calls) >= self._max_calls:
-            raise Overloaded(f"the limit of {self._max_calls} calls is reached")
-        if len(self._half_open) >= self._max_half_open:
-            self._half_open = {c for c in self._half_open if not c.session.transport.connected}
-        if len(self._half_open) >= self._max_half_open:
-            raise Overloaded(f"the limit of {self._max_half_open} half-open calls is reached")
-
-    def _forget(self, call: Call) -> None:
-        del self.calls[call.id]
-        self._half_open.discard(call)
-        self._new.discard(call)
-
-
-async def _run(application: Callable[[Call], Awaitable[object]], call: Call) -> None:
-    try:
-        async with call:
-            await application(call)
-    except* CallEnded:
-        pass
-    except* Exception:
-        _log.exception("the application failed")
 
 
 @asynccontextmanager

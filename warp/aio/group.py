@@ -1,0 +1,119 @@
+"""The one way in which servers run and end their calls, whatever class those are of.
+
+A server admits a call by its `Ledger`, then gives it to a `CallGroup`:
+
+    add -> half-open -> verified -> ended        the ledger hears of each step
+    start: application -> close                  an exception aborts the call, and no other
+
+The application may outlive its call, and the call its application by the time that closing takes.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any, Generic, Protocol, TypeVar
+
+from warp.aio.inbox import Signal
+from warp.aio.occupancy import Ledger
+from warp.aio.streams import CallEnded
+from warp.reason import Reason
+
+APPLICATION_ERROR = Reason("application-error", "the application raised an exception")
+HALF_OPEN_TIMEOUT = Reason("half-open-timeout", "the client did not finish the handshake in time")
+SERVER_CLOSED = Reason("server-closed", "the server shut down", error=False)
+
+_log = logging.getLogger("warp")
+
+
+class ServedCall(Protocol):
+    """What a group needs of a call. Each callback gets the call, at most once."""
+
+    id: str
+
+    @property
+    def reason(self) -> Reason | None: ...
+    def add_connected_callback(self, callback: Callable[[Any], object], /) -> None: ...
+    def add_close_callback(self, callback: Callable[[Any], object], /) -> None: ...
+    def abort(self, reason: Reason = ..., /) -> None: ...
+    async def close(self) -> None:
+        """Deliver what was sent, hang up, and release everything. It follows `abort` too."""
+
+
+C = TypeVar("C", bound=ServedCall)
+
+
+class CallGroup(Generic[C]):
+    """A server's calls, and the tasks of their applications."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.calls: dict[str, C] = {}
+        """The calls that have not ended, by id."""
+        self._ledger = ledger
+        self._by_name: dict[str, C] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._emptied = Signal()
+
+    def add(self, call: C, name: str) -> None:
+        """Take a call that the ledger has admitted under `name`."""
+        self.calls[call.id] = self._by_name[name] = call
+        call.add_connected_callback(lambda _: self._ledger.verified(name))
+        call.add_close_callback(lambda _: self._remove(name))
+
+    def start(self, call: C, application: Callable[[C], Awaitable[object]]) -> None:
+        """Run `application` in a task of its own, and hang up when it returns."""
+        task = asyncio.get_running_loop().create_task(_run(application, call))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def end_overdue(self, now: float) -> None:
+        """Abort the calls that have been half-open for too long, by the ledger's clock."""
+        for name in self._ledger.overdue(now):
+            self._by_name[name].abort(HALF_OPEN_TIMEOUT)
+
+    async def drain(self) -> None:
+        """Wait until there is no call."""
+        while self.calls:
+            await self._emptied.wait()
+
+    async def join(self) -> None:
+        """Wait until every application has returned."""
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def close(self, reason: Reason = SERVER_CLOSED) -> None:
+        """Hang up every call, and cancel the applications that do not end with theirs."""
+        for call in list(self.calls.values()):
+            call.abort(reason)
+        await self.drain()
+        await asyncio.sleep(0)
+        await self.cancel()
+
+    async def cancel(self) -> None:
+        """Cancel the applications, which hangs up their calls."""
+        await asyncio.sleep(0)  # A task that is cancelled before it starts would clean up nothing.
+        tasks = self._tasks - {asyncio.current_task()}
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _remove(self, name: str) -> None:
+        call = self._by_name.pop(name)
+        del self.calls[call.id]
+        self._ledger.ended(name, failed=bool(call.reason and call.reason.error))
+        if not self.calls:
+            self._emptied.notify()
+
+
+async def _run(application: Callable[[C], Awaitable[object]], call: C) -> None:
+    try:
+        await application(call)
+    except* CallEnded:
+        pass
+    except* Exception:
+        _log.exception("the application failed")
+        call.abort(APPLICATION_ERROR)
+    except* asyncio.CancelledError:
+        call.abort()
+        await call.close()
+        raise
+    await call.close()
