@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from instant_connect.admission import Admission
-from instant_connect.keys import KeyFileError, Keys
-from instant_connect.terms import Terms
-from instant_connect.ticket import DoesNotFit, Issuer, Refused
+from instant_connect.tickets.admission import Admission
+from instant_connect.tickets.keys import KeyFileError, Keys
+from instant_connect.tickets.terms import Terms
+from instant_connect.tickets.ticket import DoesNotFit, Issuer, Refused
 from warp import sdp
 from warp.config import Config
 from warp.negotiation import NegotiationError

@@ -8,13 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from instant_connect.admission import Admission, Capacity
     from instant_connect.client import Client, ClientCall, SignallingError
-    from instant_connect.keys import KeyFile, KeyFileError, Keys
-    from instant_connect.ratelimit import RateLimit
+    from instant_connect.http.ratelimit import RateLimit
+    from instant_connect.http.signalling import signalling_app
     from instant_connect.server import Grant, Server, ServerCall
-    from instant_connect.signalling import signalling_app
-    from instant_connect.ticket import DoesNotFit, Issuer, Refused, Ticket
+    from instant_connect.tickets.admission import Admission, Capacity
+    from instant_connect.tickets.keys import KeyFile, KeyFileError, Keys
+    from instant_connect.tickets.ticket import DoesNotFit, Issuer, Refused, Ticket
 
 __all__ = [
     "Admission",
@@ -37,13 +37,13 @@ __all__ = [
 ]
 
 _MODULES = {
-    "admission": ("Admission", "Capacity"),
+    "tickets.admission": ("Admission", "Capacity"),
     "client": ("Client", "ClientCall", "SignallingError"),
-    "keys": ("KeyFile", "KeyFileError", "Keys"),
-    "ratelimit": ("RateLimit",),
+    "tickets.keys": ("KeyFile", "KeyFileError", "Keys"),
+    "http.ratelimit": ("RateLimit",),
     "server": ("Grant", "Server", "ServerCall"),
-    "signalling": ("signalling_app",),
-    "ticket": ("DoesNotFit", "Issuer", "Refused", "Ticket"),
+    "http.signalling": ("signalling_app",),
+    "tickets.ticket": ("DoesNotFit", "Issuer", "Refused", "Ticket"),
 }
 
 

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import aiohttp
 
-from instant_connect.remote import Remote, Reply, SignallingError
+from instant_connect.http.remote import Remote, Reply, SignallingError
 from warp import aio, sdp
 from warp.config import Config
 from warp.dtls import Certificate

@@ -6,7 +6,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from instant_connect.admission import Admission
+from instant_connect.tickets.admission import Admission
 from warp.session import Features, Session
 
 __all__ = ["Metrics"]

@@ -1,6 +1,6 @@
 """A server on one UDP port: it answers offers, issues tickets, and runs an application per call.
 
-It knows nothing of HTTP; `instant_connect.signalling` puts routes in front of it. Ordinary calls
+It knows nothing of HTTP; `instant_connect.http` puts routes in front of it. Ordinary calls
 and tickets alike reach the application at their first authentic check, so an answer that is never
 used costs the application nothing.
 """
@@ -16,11 +16,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from instant_connect.admission import Admission, Capacity, Expected
-from instant_connect.keys import KeyFile, KeyFileError, Keys
 from instant_connect.metrics import Metrics
-from instant_connect.route import Route, add_hint
-from instant_connect.ticket import DEFAULT_LIFETIME, Issuer, Refused, Ticket
+from instant_connect.tickets.admission import Admission, Capacity, Expected
+from instant_connect.tickets.keys import KeyFile, KeyFileError, Keys
+from instant_connect.tickets.route import Route, add_hint
+from instant_connect.tickets.ticket import DEFAULT_LIFETIME, Issuer, Refused, Ticket
 from warp import aio, sdp
 from warp.config import Config
 from warp.events import Connected, SessionEvent

@@ -3,9 +3,9 @@
 import dataclasses
 from functools import cache
 
-from instant_connect.admission import Admission
-from instant_connect.keys import Keys
-from instant_connect.ticket import Issuer, Ticket
+from instant_connect.tickets.admission import Admission
+from instant_connect.tickets.keys import Keys
+from instant_connect.tickets.ticket import Issuer, Ticket
 from warp.events import Closed, Connected, SessionEvent
 from warp.ice import make_candidate
 from warp.parameters import Description

@@ -10,7 +10,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from instant_connect.keys import KeyFile, KeyFileError, Keys
+from instant_connect.tickets.keys import KeyFile, KeyFileError, Keys
 from warp.cli import command_app
 from warp.cli.output import fail, print_json
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from instant_connect.keys import MAX_LIFETIME
+from instant_connect.tickets.keys import MAX_LIFETIME
 
 Token = Annotated[
     str | None, Option(envvar="WARP_TOKEN", help="Require this bearer token of clients.")

@@ -14,7 +14,7 @@ from instant_connect.relay.config import Watched, parse_address, parse_fleet, pa
 from instant_connect.relay.flows import MAX_FLOWS
 from instant_connect.relay.supervisor import Job, supervise
 from instant_connect.relay.worker import Settings, Worker, family_of, public_sockets, udp_socket
-from instant_connect.route import CLUSTERS
+from instant_connect.tickets.route import CLUSTERS
 from warp.cli import command_app
 from warp.cli.output import fail, print_json
 from warp.wire import Address, format_address

@@ -16,15 +16,15 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from typer import Option
 
-from instant_connect.admission import Capacity
 from instant_connect.cli.options import ClientHeader, RequestRate, TicketLifetime, Token
 from instant_connect.echo import echo
-from instant_connect.keys import KeyFile
-from instant_connect.ratelimit import RateLimit
+from instant_connect.http.ratelimit import RateLimit
+from instant_connect.http.signalling import signalling_app
 from instant_connect.server import Server
-from instant_connect.signalling import signalling_app
 from instant_connect.sim import warm_up
-from instant_connect.ticket import DEFAULT_LIFETIME
+from instant_connect.tickets.admission import Capacity
+from instant_connect.tickets.keys import KeyFile
+from instant_connect.tickets.ticket import DEFAULT_LIFETIME
 from warp import aio
 from warp.cli import command_app
 from warp.cli.output import fail

@@ -16,17 +16,17 @@ from typing import Annotated, Any
 from aiohttp import web
 from typer import Option
 
-from instant_connect.admission import Capacity
 from instant_connect.cli.options import ClientHeader, RequestRate, TicketLifetime, Token
 from instant_connect.cli.relay import MAX_WORKERS, listening_address, start_logging
-from instant_connect.keys import KeyFile
-from instant_connect.ratelimit import RateLimit
+from instant_connect.http.ratelimit import RateLimit
 from instant_connect.relay.config import Fleet, Watched, parse_route
 from instant_connect.relay.supervisor import Job, supervise
 from instant_connect.relay.worker import family_of, udp_socket
-from instant_connect.route import Route
 from instant_connect.sim import warm_up
-from instant_connect.ticket import DEFAULT_LIFETIME
+from instant_connect.tickets.admission import Capacity
+from instant_connect.tickets.keys import KeyFile
+from instant_connect.tickets.route import Route
+from instant_connect.tickets.ticket import DEFAULT_LIFETIME
 from instant_connect.transceiver.service import Transceiver, parse_transceiver_fleet
 from warp.cli import command_app
 from warp.cli.output import fail, print_json

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 from urllib.parse import urlsplit
 
-from instant_connect.route import CLUSTERS, Route
+from instant_connect.tickets.route import CLUSTERS, Route
 from warp.text import printable
 from warp.wire import Address
 

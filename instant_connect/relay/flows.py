@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from instant_connect.route import Route
+from instant_connect.tickets.route import Route
 
 SocketAddress = tuple[Any, ...]
 """An address as `recvfrom` gives it: two items for IPv4, four for IPv6."""

@@ -15,7 +15,7 @@ from typing import Protocol
 
 from instant_connect.relay.flows import Flow, FlowTable, Hop, SocketAddress
 from instant_connect.relay.tunnel import HEADER_SIZE, MAGIC, MAX_RELAYS, Header, open_header
-from instant_connect.route import Route, read_hint
+from instant_connect.tickets.route import Route, read_hint
 from warp import stun
 from warp.wire import Address, DecodeError
 

@@ -17,7 +17,7 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from instant_connect.route import Route
+from instant_connect.tickets.route import Route
 from warp.wire import Address, DecodeError
 
 MAGIC = 0x0A

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from instant_connect.relay.flows import SocketAddress
 from instant_connect.relay.tunnel import HEADER_SIZE, MAGIC, open_stack
 from instant_connect.relay.worker import MAX_DATAGRAM
-from instant_connect.route import Route
+from instant_connect.tickets.route import Route
 from warp import aio
 from warp.wire import Address, DecodeError
 

@@ -14,11 +14,11 @@ from contextlib import suppress
 import aiohttp
 from aiohttp import hdrs, web
 
-from instant_connect.headers import TICKET, TICKET_STATUS
+from instant_connect.http.headers import TICKET, TICKET_STATUS
+from instant_connect.http.signalling import BODY_TIMEOUT
 from instant_connect.relay.config import Fleet, parse_route
-from instant_connect.route import Route, read_hint
-from instant_connect.signalling import BODY_TIMEOUT
-from instant_connect.ticket import Issuer
+from instant_connect.tickets.route import Route, read_hint
+from instant_connect.tickets.ticket import Issuer
 from instant_connect.transceiver.metrics import Metrics
 from warp.wire import format_address
 

@@ -9,13 +9,13 @@ from typing import Any, Self
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
-from instant_connect.admission import Capacity
-from instant_connect.keys import KeyFile, Keys
+from instant_connect.http.signalling import Authorise, signalling_app
 from instant_connect.relay.config import ConfigError, Fleet, Watched, parse_fleet
-from instant_connect.route import Route
 from instant_connect.server import Grant, Server, ServerCall
-from instant_connect.signalling import Authorise, signalling_app
-from instant_connect.ticket import DEFAULT_LIFETIME
+from instant_connect.tickets.admission import Capacity
+from instant_connect.tickets.keys import KeyFile, Keys
+from instant_connect.tickets.route import Route
+from instant_connect.tickets.ticket import DEFAULT_LIFETIME
 from instant_connect.transceiver import link
 from instant_connect.transceiver.bridge import Bridge, HandoverFailed, Shared
 from instant_connect.transceiver.gateway import Gateway

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from instant_connect.keys import KeyFile
+from instant_connect.tickets.keys import KeyFile
 from interop.bench._processes import LOCAL, LOOPBACK, WARP, Popen, Process, free_port
 from warp import aio
 

@@ -14,8 +14,8 @@ from typing import Any
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
-from instant_connect.keys import KeyFile, Keys
-from instant_connect.ticket import Issuer
+from instant_connect.tickets.keys import KeyFile, Keys
+from instant_connect.tickets.ticket import Issuer
 from interop.browser import Browser
 from interop.net import Network
 from warp import sdp

@@ -17,7 +17,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from instant_connect.relay.worker import udp_socket
-from instant_connect.route import Route, add_hint
+from instant_connect.tickets.route import Route, add_hint
 from interop.bench import Result, Unavailable
 from interop.bench._processes import LOOPBACK, WARP, Process, free_port
 from warp.stun import Attribute, Class, Message

@@ -6,7 +6,7 @@ import time
 from importlib.metadata import version
 
 from instant_connect.server import Server
-from instant_connect.ticket import DEFAULT_LIFETIME
+from instant_connect.tickets.ticket import DEFAULT_LIFETIME
 from interop.contract import FEATURES, Message, Options
 from interop.peers.serve import FRAME_SECONDS, OPUS_SILENCE, Call, log, serve
 from warp import aio

@@ -16,12 +16,12 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 
-from instant_connect.keys import Keys
 from instant_connect.relay import metrics
 from instant_connect.relay.config import Watched, parse_fleet, parse_route_keys
 from instant_connect.relay.forwarder import Forwarder
 from instant_connect.relay.tunnel import open_stack
-from instant_connect.route import Route
+from instant_connect.tickets.keys import Keys
+from instant_connect.tickets.route import Route
 from instant_connect.transceiver.service import Transceiver, parse_transceiver_fleet
 from tests.fleet.support import client, request, serving
 

@@ -4,7 +4,7 @@ import pytest
 
 from instant_connect.relay import config
 from instant_connect.relay.config import ConfigError, Watched, parse_fleet, parse_route_keys
-from instant_connect.route import Route
+from instant_connect.tickets.route import Route
 
 CLEAN = """\
 [fleet]

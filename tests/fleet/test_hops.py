@@ -1,7 +1,7 @@
 import socket
 
 from instant_connect.relay import hops
-from instant_connect.route import Route
+from instant_connect.tickets.route import Route
 from tests.fleet.support import eventually
 
 

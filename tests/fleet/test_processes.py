@@ -12,7 +12,7 @@ import pytest
 
 from instant_connect.relay.config import parse_address
 from instant_connect.relay.tunnel import Header
-from instant_connect.route import Route
+from instant_connect.tickets.route import Route
 from interop.bench._fleet import Deployment, Talker, started
 from interop.bench._processes import LOOPBACK, free_port
 from tests import needs

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from instant_connect.route import HINT_LENGTH, Route, add_hint, read_hint
+from instant_connect.tickets.route import HINT_LENGTH, Route, add_hint, read_hint
 
 KEY = bytes(range(32))
 ICE_CHARS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"

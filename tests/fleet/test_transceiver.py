@@ -14,8 +14,8 @@ from instant_connect.relay.config import Watched
 from instant_connect.relay.metrics import Tally, _Relay
 from instant_connect.relay.tunnel import Header
 from instant_connect.relay.worker import udp_socket
-from instant_connect.route import Route
 from instant_connect.server import Grant
+from instant_connect.tickets.route import Route
 from instant_connect.transceiver import bridge, link, peers, service, switches
 from instant_connect.transceiver.protocol import Input
 from instant_connect.transceiver.service import Transceiver, parse_transceiver_fleet

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from instant_connect.keys import Keys
+from instant_connect.tickets.keys import Keys
 from warp import sdp
 from warp.ice import make_candidate
 from warp.stun import Attribute, Class, Message

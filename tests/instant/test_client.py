@@ -9,7 +9,7 @@ from aiohttp import web
 from instant_connect import Capacity, Grant, KeyFile, Keys, SignallingError
 from instant_connect import client as client_module
 from instant_connect import server as server_module
-from instant_connect.remote import Remote
+from instant_connect.http.remote import Remote
 from tests.instant.running import running, until
 from tests.instant.samples import KEYS, OFFER, claim, packet
 from warp import sdp

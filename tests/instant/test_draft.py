@@ -8,10 +8,10 @@ from types import SimpleNamespace
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from instant_connect.admission import Admission
-from instant_connect.keys import Keys, TicketKey
-from instant_connect.route import Route
-from instant_connect.ticket import Issuer
+from instant_connect.tickets.admission import Admission
+from instant_connect.tickets.keys import Keys, TicketKey
+from instant_connect.tickets.route import Route
+from instant_connect.tickets.ticket import Issuer
 from tests.instant.samples import KEYS, issue
 from tests.needs import ROOT
 from warp.stun import Message

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from typer.testing import CliRunner
 
-from instant_connect import keys as module
 from instant_connect.cli.keys import app
-from instant_connect.keys import MAX_LIFETIME, KeyFile, KeyFileError, Keys
+from instant_connect.tickets import keys as module
+from instant_connect.tickets.keys import MAX_LIFETIME, KeyFile, KeyFileError, Keys
 from tests.instant.samples import KEYS, NOW
 
 

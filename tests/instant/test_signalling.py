@@ -4,7 +4,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from instant_connect import Capacity, Grant, RateLimit, ratelimit, signalling_app
+from instant_connect import Capacity, Grant, RateLimit, signalling_app
+from instant_connect.http import ratelimit
 from tests.instant.running import running
 from tests.instant.samples import CANDIDATES, CLIENT_UFRAG, OFFER_TEXT, OFFER_TEXTS
 from warp import sdp

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from instant_connect.admission import Admission
-from instant_connect.route import HINT_LENGTH, Route, add_hint
 from instant_connect.sim import InstantSimulation, run_instant
+from instant_connect.tickets.admission import Admission
+from instant_connect.tickets.route import HINT_LENGTH, Route, add_hint
 from tests.instant.samples import MANY, OFFER, issue, packet
 from warp import dtls
 from warp.config import Config

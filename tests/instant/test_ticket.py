@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from instant_connect.admission import Admission
-from instant_connect.keys import Keys
-from instant_connect.route import HINT_LENGTH, Route, add_hint, read_hint
-from instant_connect.terms import Terms
-from instant_connect.ticket import MAX_LENGTH, DoesNotFit, Issuer, Refused
+from instant_connect.tickets.admission import Admission
+from instant_connect.tickets.keys import Keys
+from instant_connect.tickets.route import HINT_LENGTH, Route, add_hint, read_hint
+from instant_connect.tickets.terms import Terms
+from instant_connect.tickets.ticket import MAX_LENGTH, DoesNotFit, Issuer, Refused
 from tests.instant.samples import CANDIDATES, CLIENT_UFRAG, KEYS, MANY, NOW, OFFER, OFFERS, issue
 from warp import sdp
 from warp.config import Config

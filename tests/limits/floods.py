@@ -8,9 +8,9 @@ import resource
 import sys
 from pathlib import Path
 
-from instant_connect.admission import Admission
-from instant_connect.keys import KeyFile
-from instant_connect.ticket import Issuer
+from instant_connect.tickets.admission import Admission
+from instant_connect.tickets.keys import KeyFile
+from instant_connect.tickets.ticket import Issuer
 from tests.calls import Peers
 from tests.dtls.link import connection, drain, feed
 from tests.instant import samples

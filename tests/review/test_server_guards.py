@@ -5,9 +5,9 @@ import os
 import pytest
 from aiohttp import web
 
-from instant_connect.admission import Admission
-from instant_connect.keys import KeyFile
-from instant_connect.ticket import Issuer
+from instant_connect.tickets.admission import Admission
+from instant_connect.tickets.keys import KeyFile
+from instant_connect.tickets.ticket import Issuer
 from tests.instant.running import running
 from tests.instant.samples import CLIENT_UFRAG, KEYS, NOW, OFFER_TEXT, check, issue
 from warp.parameters import IceCredentials

@@ -18,9 +18,9 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
-from instant_connect.keys import MAX_LIFETIME, Keys, TicketKey
-from instant_connect.route import HINT_LENGTH, Route, add_hint, read_hint
-from instant_connect.terms import MAX_SECTIONS, DoesNotFit, Terms, narrow
+from instant_connect.tickets.keys import MAX_LIFETIME, Keys, TicketKey
+from instant_connect.tickets.route import HINT_LENGTH, Route, add_hint, read_hint
+from instant_connect.tickets.terms import MAX_SECTIONS, DoesNotFit, Terms, narrow
 from warp.config import Config
 from warp.dtls import Certificate
 from warp.negotiation import Negotiator

@@ -14,10 +14,10 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from instant_connect.headers import SDP, TICKET, TICKET_LIFETIME, TICKET_STATUS
-from instant_connect.ratelimit import RateLimit
+from instant_connect.http.headers import SDP, TICKET, TICKET_LIFETIME, TICKET_STATUS
+from instant_connect.http.ratelimit import RateLimit
 from instant_connect.server import CHANNEL_IDS, Answer, Grant, Server
-from instant_connect.ticket import DoesNotFit, Refused
+from instant_connect.tickets.ticket import DoesNotFit, Refused
 from warp import sdp
 from warp.text import printable
 

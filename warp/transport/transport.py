@@ -15,7 +15,6 @@ from collections import deque
 from collections.abc import Callable
 
 from warp import dtls, sped
-from warp.carrier import Carrier
 from warp.config import Config
 from warp.events import (
     Connected,
@@ -33,6 +32,7 @@ from warp.reason import Closed, Reason, StateError
 from warp.rtp import Srtp
 from warp.rtt import RttEstimator
 from warp.stun import Message
+from warp.transport.carrier import Carrier
 from warp.wire import Address, Datagram, DecodeError, Entropy, Kind, classify
 
 __all__ = ["HANG_UP", "Transport"]

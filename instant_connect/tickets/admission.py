@@ -15,7 +15,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from instant_connect.ticket import Issuer, Refused, Ticket
+from instant_connect.tickets.ticket import Issuer, Refused, Ticket
 from warp.parameters import IceCredentials
 from warp.stun import BINDING, Class, Message
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import aiohttp
 from yarl import URL
 
-from instant_connect.headers import SDP, TICKET, TICKET_LIFETIME, TICKET_STATUS
-from instant_connect.keys import MAX_LIFETIME
+from instant_connect.http.headers import SDP, TICKET, TICKET_LIFETIME, TICKET_STATUS
+from instant_connect.tickets.keys import MAX_LIFETIME
 from warp import sdp
 from warp.text import printable
 

@@ -1,0 +1,1 @@
+"""Signalling over HTTP: the server's routes and the client's requests."""

@@ -1,0 +1,5 @@
+"""One call, sans-IO: a transport, its data plane and its media plane."""
+
+from warp.session.session import Features, Session
+
+__all__ = ["Features", "Session"]
