@@ -4,13 +4,19 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from warp import sdp
-from warp.agreement import RECEIVING, SENDING, NegotiationError, agree_on_data, is_controlling
-from warp.codecs import common
 from warp.lint import pair, single, speed
 from warp.lint.report import Finding, Negotiated, Report, Role, Section
 from warp.lint.side import Side, read_side
 from warp.lint.timing import ANSWERER, OFFERER, Plan, Timing, predict
 from warp.negotiation import Negotiator
+from warp.negotiation.agreement import (
+    RECEIVING,
+    SENDING,
+    NegotiationError,
+    agree_on_data,
+    is_controlling,
+)
+from warp.negotiation.codecs import common
 from warp.parameters import (
     SPED_OPTIONS,
     Candidate,

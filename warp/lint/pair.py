@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from warp.agreement import (
+from warp.lint.report import Finding
+from warp.lint.side import Side
+from warp.negotiation.agreement import (
     RECEIVING,
     SENDING,
     NegotiationError,
@@ -10,9 +12,7 @@ from warp.agreement import (
     check_sections,
     is_controlling,
 )
-from warp.codecs import common
-from warp.lint.report import Finding
-from warp.lint.side import Side
+from warp.negotiation.codecs import common
 from warp.parameters import DataSection, MediaSection
 
 

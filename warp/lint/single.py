@@ -4,9 +4,9 @@ import ipaddress
 import re
 from collections.abc import Iterator
 
-from warp.codecs import identify
 from warp.lint.report import Finding
 from warp.lint.side import Side
+from warp.negotiation.codecs import identify
 from warp.parameters import Candidate, Codec, DataSection, MediaSection
 from warp.sdp.sections import LEGACY_SCTP
 

@@ -1,11 +1,13 @@
 """The RTP streams of one call: which section a packet belongs to, and when reports are due."""
 
+from __future__ import annotations
+
 import dataclasses
 import os
 from collections.abc import Iterable
 from itertools import islice
+from typing import TYPE_CHECKING
 
-from warp.agreement import MediaAgreement
 from warp.rtp.opus import opus_samples
 from warp.rtp.packet import HEADER, VERSION, RtpPacket
 from warp.rtp.rtcp import (
@@ -21,6 +23,9 @@ from warp.rtp.rtcp import (
 from warp.rtp.sources import Inbound, Outbound
 from warp.rtp.srtp import MAX_PACKET_SIZE
 from warp.wire import DecodeError, Entropy
+
+if TYPE_CHECKING:
+    from warp.negotiation import MediaAgreement
 
 REPORT_INTERVAL = 1.0
 """Seconds on average, as browsers report on video. Nothing is sent while no media flows."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from warp import codecs
+from warp.negotiation import codecs
 from warp.parameters import Codec, DataSection, Description, MediaSection, TransportParameters
 from warp.text import printable
 

@@ -1,0 +1,56 @@
+"""What this side says of itself, in any offer or answer."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, Self
+
+from warp.parameters import (
+    SPED_OPTIONS,
+    Candidate,
+    Codec,
+    Fingerprint,
+    IceCredentials,
+    Identity,
+    TransportParameters,
+)
+from warp.sctp import Init
+from warp.wire import Entropy
+
+if TYPE_CHECKING:
+    from warp.config import Config
+
+
+@dataclass(slots=True)
+class Capabilities:
+    identity: Identity
+    sctp_init: bytes | None
+    max_message_size: int
+    setup: Literal["passive", "active"]
+    codecs: Mapping[str, Sequence[Codec]]
+    entropy: Entropy
+    """Asked only for the SSRCs that `identity` lacks."""
+    session_id: int = field(init=False)
+    """Below 2**63 (RFC 8829 §5.2.1). It also names our media stream."""
+
+    def __post_init__(self) -> None:
+        digest = hashlib.sha256(self.identity.cname.encode()).digest()
+        self.session_id = int.from_bytes(digest[:8]) >> 2
+
+    @classmethod
+    def of(cls, config: "Config", identity: Identity, entropy: Entropy) -> Self:
+        sctp = config.sctp
+        init = Init(identity.sctp_tag, identity.sctp_tsn, sctp.window)
+        snap = init.encode() if config.snap else None
+        return cls(identity, snap, sctp.max_message_size, config.setup, config.codecs, entropy)
+
+
+def describe_transport(
+    config: "Config",
+    ice: IceCredentials,
+    fingerprint: Fingerprint,
+    candidates: Sequence[Candidate] = (),
+) -> TransportParameters:
+    options = ("trickle", *SPED_OPTIONS) if config.sped else ("trickle",)
+    lite = config.ice.lite
+    return TransportParameters(ice, (fingerprint,), "actpass", lite, options, tuple(candidates))
