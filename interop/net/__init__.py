@@ -6,12 +6,15 @@
         network.client.popen(["curl", f"http://{network.server.ip}:8080"]).wait()
         datagrams = network.capture()
 
+At any time, `network.block_udp = True` lets only TCP through, and `network.client.move(OTHER_IP)`
+gives a host a new address.
+
 It needs Linux, /dev/net/tun, iproute2, and CAP_SYS_ADMIN with CAP_NET_ADMIN: root has them, and so
 does anyone under `unshare --user --map-root-user --net`.
 """
 
 from interop.net.host import Host
-from interop.net.network import Crossing, Network
+from interop.net.network import OTHER_IP, Crossing, Network
 from warp.sim.link import Link
 
-__all__ = ["Crossing", "Host", "Link", "Network"]
+__all__ = ["OTHER_IP", "Crossing", "Host", "Link", "Network"]

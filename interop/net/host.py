@@ -36,6 +36,11 @@ address add {ip}/32 dev path0
 link set path0 up
 route add default dev path0 advmss 1460
 """
+# In this order, since the route goes with the device's last address.
+_MOVE = """\
+address add {new}/32 dev path0
+address delete {old}/32 dev path0
+"""
 
 
 def _libc(name: str, *arguments: int) -> None:
@@ -57,10 +62,12 @@ def _returning() -> Iterator[None]:
 class Host:
     def __init__(self, ip: str) -> None:
         self.ip = ip
+        self.addresses = {ip}
+        """Every address that it has had."""
         self._processes: list[subprocess.Popen[Any]] = []
         if sys.platform != "linux":
             raise Missing(_PRIVILEGES)
-        program = find_program("ip", "/usr/sbin/ip", install="install iproute2")
+        self._iproute = find_program("ip", "/usr/sbin/ip", install="install iproute2")
         try:
             with contextlib.ExitStack() as undo, _returning():
                 _libc("unshare", _CLONE_NEWNET)
@@ -69,11 +76,23 @@ class Host:
                 self.tun = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
                 undo.callback(os.close, self.tun)
                 fcntl.ioctl(self.tun, _TUNSETIFF, struct.pack("16sH22x", b"path0", _IFF_TUN_NO_PI))
-                setup = _SETUP.format(ip=ip)
-                subprocess.run([program, "-batch", "-"], input=setup, text=True, check=True)
+                self._configure(_SETUP.format(ip=ip))
                 undo.pop_all()
         except (OSError, subprocess.CalledProcessError) as error:
             raise Missing(f"{_PRIVILEGES} ({error})") from error
+
+    def _configure(self, commands: str) -> None:
+        subprocess.run([self._iproute, "-batch", "-"], input=commands, text=True, check=True)
+
+    def move(self, ip: str) -> None:
+        """Change the address, as when a laptop joins another network. Programs hear of it from the
+        kernel, sockets on the old address can no longer send, and packets for it vanish."""
+        if ip == self.ip:
+            return
+        old, self.ip = self.ip, ip
+        self.addresses.add(ip)
+        with self.entered():
+            self._configure(_MOVE.format(old=old, new=ip))
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:

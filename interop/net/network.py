@@ -1,7 +1,7 @@
 """The path between two hosts: a thread that carries IP packets from one tun device to the other.
 
-UDP meets the simulator's `Link`, on the real clock. Everything else, which is to say signalling
-over TCP, is only delayed.
+UDP meets the simulator's `Link`, on the real clock. Everything else, which is to say TCP, is only
+delayed.
 """
 
 import contextlib
@@ -27,6 +27,8 @@ from warp.wire import Datagram
 
 CLIENT_IP = "192.0.2.1"
 SERVER_IP = "198.51.100.1"
+OTHER_IP = "203.0.113.1"
+"""For `Host.move`."""
 _MDNS_IP = "224.0.0.251"
 _IP_HEADER = 20
 _UDP_HEADER = 8
@@ -41,7 +43,7 @@ class Crossing:
 
     datagram: Datagram
     lost: str | None
-    """`loss`, `mtu` or `script`; None if the path carried it."""
+    """`blocked`, or the link's reason, such as `loss`, `mtu` or `script`; None if carried."""
     arrivals: tuple[float, ...]
 
 
@@ -55,6 +57,8 @@ class Network:
         self._epoch = time.time() - time.monotonic()
         self.record = True
         """Turn off for bulk transfers."""
+        self.block_udp = False
+        """While it is on, all UDP vanishes and TCP passes, as at a strict firewall."""
         self.reset(link or Link(), seed, bunch=bunch)
         with contextlib.ExitStack() as stack:
             self.client = stack.enter_context(contextlib.closing(Host(CLIENT_IP)))
@@ -92,17 +96,15 @@ class Network:
             self.crossings: list[Crossing] = []
             self._bunch = bunch
             self._numbers = itertools.count()
-            self._directions = {
-                ip: Direction(seeds.getrandbits(64)) for ip in (CLIENT_IP, SERVER_IP)
-            }
+            self._up, self._down = (Direction(seeds.getrandbits(64)) for _ in range(2))
 
     def capture(self, host: Host | None = None) -> list[Datagram]:
         """What tcpdump on a host, by default the client, would have recorded since the reset."""
-        ip, now = (host or self.client).ip, self.now()
+        own, now = (host or self.client).addresses, self.now()
         seen = []
         for crossing in list(self.crossings):
             datagram = crossing.datagram
-            if datagram.source[0] == ip:
+            if datagram.source[0] in own:
                 seen.append(datagram)
             else:
                 seen += [datagram._replace(time=at) for at in crossing.arrivals if at <= now]
@@ -144,23 +146,28 @@ class Network:
 
     def _accept(self, packet: bytes, sender: Host, receiver: Host) -> None:
         now = self.now()
-        destination = socket.inet_ntoa(packet[16:20])
+        source, destination = socket.inet_ntoa(packet[12:16]), socket.inet_ntoa(packet[16:20])
         if packet[0] >> 4 != 4 or destination not in (receiver.ip, _MDNS_IP):
             return
-        if packet[9] == socket.IPPROTO_UDP and destination == receiver.ip:
+        if packet[9] == socket.IPPROTO_UDP and destination != _MDNS_IP:
             ports = struct.unpack_from("!HH", packet, _IP_HEADER)
             payload = packet[_IP_HEADER + _UDP_HEADER :]
-            datagram = Datagram(now, (sender.ip, ports[0]), (receiver.ip, ports[1]), payload)
-            arrivals = self._shape(datagram)
+            datagram = Datagram(now, (source, ports[0]), (destination, ports[1]), payload)
+            arrivals = self._shape(datagram, self._up if sender is self.client else self._down)
+        elif packet[9] == socket.IPPROTO_UDP and self.block_udp:
+            return
         else:
             arrivals = [now + self.link.rtt / 2]
         for arrival in arrivals:
             heapq.heappush(self._queue, (arrival, next(self._order), receiver, packet))
 
-    def _shape(self, datagram: Datagram) -> list[float]:
+    def _shape(self, datagram: Datagram, direction: Direction) -> list[float]:
         with self._lock:
-            direction = self._directions[datagram.source[0]]
-            lost, arrivals = direction.carry(self.link, next(self._numbers), datagram)
+            lost, arrivals = (
+                ("blocked", [])
+                if self.block_udp
+                else direction.carry(self.link, next(self._numbers), datagram)
+            )
             if self._bunch:
                 arrivals = [math.ceil(at / self._bunch) * self._bunch for at in arrivals]
             if self.record:

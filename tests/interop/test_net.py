@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from interop.net import Link
+from interop.net import OTHER_IP, Link
 from tests.interop import fixtures
 
 
@@ -67,8 +67,36 @@ def test_bunching_lets_datagrams_arrive_only_on_the_beat(network):
     assert {crossing.arrivals[0] % 0.0625 for crossing in network.crossings} == {0}
 
 
-def test_tcp_loses_nothing(network):
+def test_a_host_that_moves_is_reached_only_at_its_new_address(network):
+    with udp(network.client) as old, udp(network.server) as server:
+        old.sendto(b"before", server.getsockname())
+        assert server.recv(9) == b"before"
+        network.client.move(OTHER_IP)
+        with pytest.raises(OSError):
+            old.sendto(b"stale", server.getsockname())
+        with udp(network.client) as new:
+            new.sendto(b"after", server.getsockname())
+            payload, address = server.recvfrom(9)
+            assert (payload, address[0]) == (b"after", OTHER_IP)
+            server.sendto(b"lost", old.getsockname())
+            server.sendto(b"reply", address)
+            assert new.recv(9) == b"reply"
+    assert [datagram.payload for datagram in network.capture()] == [b"before", b"after", b"reply"]
+
+
+def test_udp_can_be_blocked_and_let_through_again(network):
+    network.block_udp = True
+    assert carry(network, [b"a"]) == []
+    assert network.crossings[0].lost == "blocked"
+    network.block_udp = False
+    network.reset(network.link)
+    assert carry(network, [b"b"]) == [b"b"]
+
+
+@pytest.mark.parametrize("blocked", [False, True])
+def test_tcp_loses_nothing(network, blocked):
     network.reset(Link(rtt=0.01, loss=1))
+    network.block_udp = blocked
     with network.server.entered():
         listener = socket.create_server((network.server.ip, 80))
     with listener, network.client.entered():
