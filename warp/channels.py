@@ -175,14 +175,12 @@ class Channels:
         Messages may follow at once.
         """
         options = dcep.Open(label, protocol, ordered, max_retransmits, max_lifetime)
-        _check(options)
+        check_options(options, id)
         if self._association.reason:
             raise StateError(f"the association has ended ({self._association.reason})")
         negotiated = id is not None and not announce
         if id is None:
             id = _UNASSIGNED if self._next_id is None else self._free_id()
-        elif not 0 <= id <= MAX_ID:
-            raise ValueError(f"a channel's id must be from 0 to {MAX_ID}")
         elif id in self._channels:
             raise ValueError(f"channel {id} is in use")
         channel = Channel(id, options, negotiated=negotiated, local=True)
@@ -420,7 +418,10 @@ def _cost(item: Message | IncomingReset) -> int:
     return OVERHEAD + (len(item.data) if isinstance(item, Message) else 0)
 
 
-def _check(options: dcep.Open) -> None:
+def check_options(options: dcep.Open, id: int | None) -> None:
+    """Raises `ValueError` if no channel can be opened with these."""
+    if not 0 <= (id or 0) <= MAX_ID:
+        raise ValueError(f"a channel's id must be from 0 to {MAX_ID}")
     retransmits, lifetime = options.max_retransmits, options.max_lifetime
     if retransmits is not None and lifetime is not None:
         raise ValueError("give max_retransmits or max_lifetime, not both")

@@ -1,7 +1,9 @@
 import gc
+import glob
 import re
 import tracemalloc
 
+import warp
 from tests.needs import ROOT
 from tests.sctp.pair import Pair
 
@@ -26,7 +28,8 @@ def test_an_idle_association_is_small_whatever_it_has_carried():
     try:
         ends = [used_end() for _ in range(3)]
         gc.collect()
-        own = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/warp/*")])
+        package = tracemalloc.Filter(True, glob.escape(warp.__path__[0]) + "/*")
+        own = tracemalloc.take_snapshot().filter_traces([package])
     finally:
         tracemalloc.stop()
     assert sum(trace.size for trace in own.traces) / len(ends) < 8000

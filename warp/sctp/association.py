@@ -51,6 +51,14 @@ _unpack_data = DATA_HEADER.unpack_from
 
 
 class Association:
+    """The states of RFC 9260 §4, and the order in which chunks leave.
+
+    SNAP goes from NEW to ESTABLISHED at `start`; otherwise `Handshake` leads there. Each state but
+    ESTABLISHED awaits the answer to one chunk, which one timer repeats. Once the peer's INIT is
+    known, DATA belongs to `Sender` and `Receiver`, and RE-CONFIG to `Resets`. A poll gives replies
+    first, then the state's chunk, a reset request, and last a SACK and DATA.
+    """
+
     _incoming: Envelope
     # These exist from COOKIE-ECHOED on, when the peer's INIT is known.
     _peer: Init
@@ -150,7 +158,7 @@ class Association:
             problem = f"a queued message is over the peer's limit of {max_message_size} bytes"
             self.abort(Reason("message-too-large", problem))
         elif peer:
-            self._meet(peer)
+            self._learn_peer(peer)
             self._establish()
 
     def send(self, message: Outgoing) -> None:
@@ -219,7 +227,7 @@ class Association:
         try:
             body = self._incoming.open(packet) if not self.reason else None
             if body is None:
-                self._on_stray(Packet.decode(packet), now)
+                self._on_out_of_the_blue(Packet.decode(packet), now)
             else:
                 self._heard = now
                 self._on_chunks(body, now)
@@ -372,13 +380,13 @@ class Association:
             if peer is None or (self.established and peer.tag != self._peer.tag):
                 return False
             if not self.established:
-                self._meet(peer)
+                self._learn_peer(peer)
                 self._establish()
             self._reply(Chunk(ChunkType.COOKIE_ACK))
         elif chunk.type == ChunkType.INIT_ACK and self.state is State.COOKIE_WAIT:
             peer = Init.decode(chunk)
             self._handshake.on_init_ack(peer)
-            self._meet(peer)
+            self._learn_peer(peer)
             self._enter(State.COOKIE_ECHOED, retry=True)
         elif chunk.type == ChunkType.COOKIE_ACK and self.state is State.COOKIE_ECHOED:
             self._establish()
@@ -409,7 +417,7 @@ class Association:
             case ChunkType.SHUTDOWN_COMPLETE if state is State.SHUTDOWN_ACK_SENT:
                 self._close(SHUT_DOWN_BY_PEER)
 
-    def _on_stray(self, packet: Packet, now: float) -> None:
+    def _on_out_of_the_blue(self, packet: Packet, now: float) -> None:
         """The few packets that are valid without our tag, or after the end (§8.4, §8.5.1)."""
         chunk = packet.chunks[0]
         if (packet.destination_port, packet.source_port) != self._ports:
@@ -445,7 +453,7 @@ class Association:
         self._outbox.restrict(0)
         self._reassembly.clear()
         self._resetting.clear()
-        self._meet(peer)
+        self._learn_peer(peer)
         # Until the event is read, whatever is sent was meant for the old association.
         self.streams = 0
         self._establish(Restarted())
@@ -456,7 +464,7 @@ class Association:
             packet = Packet(*self._ports, self._peer.tag if tag is None else tag, (chunk,))
             self._replies.append(packet.encode())
 
-    def _meet(self, peer: Init) -> None:
+    def _learn_peer(self, peer: Init) -> None:
         """Happens twice if the peer answers our INIT and then sends its own (§5.2.4 B)."""
         tsn = self._handshake.local.tsn
         if not self._running:
@@ -478,13 +486,13 @@ class Association:
         self._retry.stop()
         self._retry.due = retry
 
-    def _close(self, reason: Reason, farewell: Chunk | None = None) -> None:
+    def _close(self, reason: Reason, last_chunk: Chunk | None = None) -> None:
         if self.reason:
             return
         self._replies.clear()
         if self._running:
-            if farewell:
-                self._reply(farewell)
+            if last_chunk:
+                self._reply(last_chunk)
             del self._sender, self._receiver, self._resets
         self._outbox.restrict(0)
         self.reason, self._running, self._stopping = reason, False, True

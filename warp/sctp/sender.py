@@ -51,6 +51,9 @@ class _Sent:
 
 
 class Sender:
+    """A chunk gets its TSN when it first leaves. From then until the cumulative TSN passes it, it
+    is in flight, lost and waiting to go again, acknowledged in a gap block, or abandoned."""
+
     __slots__ = (
         "_arrived",
         "_chunks",
@@ -167,7 +170,7 @@ class Sender:
         if self._arrived and self._flight:
             self._detect_losses(now)
         if not self._chunks:
-            self._rest()
+            self._stop_timers()
         elif advanced or arrived:
             self._timeouts, self.waiting_since = 0, now
             self._restart_timer(now)
@@ -286,10 +289,10 @@ class Sender:
 
     def _take_cumulative(self, cumulative: int) -> list[_Sent]:
         """Forget the chunks up to this one. Returns those that were in flight."""
-        arrived, forget, land = [], self._chunks.pop, self._flight.pop
+        arrived, forget, take = [], self._chunks.pop, self._flight.pop
         for tsn in range(self.cumulative + 1, cumulative + 1):
             forget(tsn)
-            if chunk := land(tsn, None):
+            if chunk := take(tsn, None):
                 self.in_flight -= len(chunk.wire)
                 arrived.append(chunk)
         self._gap_acked >>= cumulative - self.cumulative
@@ -308,11 +311,11 @@ class Sender:
         while fresh:
             offset = fresh.bit_length() - 1
             fresh ^= 1 << offset
-            if chunk := self._land(self.cumulative + offset):
+            if chunk := self._leave_flight(self.cumulative + offset):
                 arrived.append(chunk)
         return arrived
 
-    def _rest(self) -> None:
+    def _stop_timers(self) -> None:
         self._t3 = self._loss_time = self._guessed = self.waiting_since = math.inf
         self._timeouts = 0
         # An emptied dict keeps its largest size until it is cleared.
@@ -320,7 +323,7 @@ class Sender:
         self._flight.clear()
         self._lost.clear()
 
-    def _land(self, tsn: int) -> _Sent | None:
+    def _leave_flight(self, tsn: int) -> _Sent | None:
         if chunk := self._flight.pop(tsn, None):
             self.in_flight -= len(chunk.wire)
         return chunk
@@ -366,7 +369,7 @@ class Sender:
             self._lose(tsn, now)
 
     def _lose(self, tsn: int, now: float) -> None:
-        chunk = self._land(tsn)
+        chunk = self._leave_flight(tsn)
         if chunk and self._exhausted(chunk, now):
             self._abandon(chunk.message)
         elif chunk:
@@ -422,7 +425,7 @@ class Sender:
             self._outbox.consume(message, len(message.data) - message.offset)
         if begun:
             for tsn in range(max(message.first_tsn, self.cumulative + 1), message.last_tsn + 1):
-                self._land(tsn)
+                self._leave_flight(tsn)
                 self._chunks[tsn].abandoned = True
             self._advance_forward_point(repeat=False)
 

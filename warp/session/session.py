@@ -5,14 +5,13 @@ turns them into text.
 """
 
 import dataclasses
-import math
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from warp import dtls
-from warp.channels import Channel, Channels
+from warp.channels import Channel
 from warp.config import Config
 from warp.events import (
     Connected,
@@ -31,14 +30,12 @@ from warp.parameters import Candidate, Codec, Description, Direction, IceCredent
 from warp.reason import Closed, Reason, StateError
 from warp.rtp import RtpPacket, Streams
 from warp.rtt import RttEstimator
-from warp.sctp import Association
+from warp.session.data import DataPlane, Phase, local_init
 from warp.transport import HANG_UP, Transport
 from warp.wire import Address, Datagram, Entropy, Kind, classify
 
 __all__ = ["Features", "Session"]
 
-_RECORD_OVERHEAD = 37
-"""DTLS 1.2's header, explicit nonce and tag: the most that any of our suites adds."""
 _RTP = Kind.RTP
 _MILESTONES: dict[type, str] = {
     PathSelected: "path",
@@ -90,31 +87,16 @@ class Session:
         """When these first happened: `negotiated`, `path`, `early`, `connected`, `message`
         (received) and `media` (received)."""
         self._entropy = entropy
-        self._sctp = Association(
-            config.sctp,
-            tag=identity.sctp_tag,
-            tsn=identity.sctp_tsn,
-            mtu=config.mtu - _RECORD_OVERHEAD,
-            rtt=self.transport.rtt,
-            entropy=entropy,
-        )
-        self._channels = Channels(self._sctp)
+        self._data = DataPlane(self.transport, identity, entropy)
         self._negotiator = Negotiator(
             identity,
-            sctp_init=self._sctp.init if config.snap else None,
+            sctp_init=local_init(config, identity) if config.snap else None,
             max_message_size=config.sctp.max_message_size,
             setup=config.setup,
             codecs=config.codecs,
             entropy=entropy,
         )
         self._events: deque[SessionEvent] = deque()
-        self._sctp_running = False
-        self._sctp_touched = False
-        self._sctp_timer = math.inf
-        self._sctp_time = 0.0
-        """When SCTP last had input."""
-        self._confirmed = False
-        self._shutting_down = False
 
     @property
     def ufrags(self) -> tuple[str, ...]:
@@ -159,7 +141,7 @@ class Session:
     ) -> Channel:
         """With an `id` the channel is pre-negotiated, and the peer opens the same; else by DCEP."""
         self._require_open()
-        channel = self._channels.open(
+        channel = self._data.channels.open(
             label,
             id=id,
             ordered=ordered,
@@ -168,13 +150,13 @@ class Session:
             protocol=protocol,
         )
         self._negotiator.add_data()
-        self._sctp_touched = True
+        self._data.stale = True
         return channel
 
     def close_channel(self, channel: Channel) -> None:
         """Close a channel once what is queued on it has been delivered."""
-        self._channels.close(channel)
-        self._sctp_touched = True
+        self._data.channels.close(channel)
+        self._data.stale = True
 
     def add_local_candidate(self, candidate: Candidate, now: float) -> None:
         self.transport.add_local_candidate(candidate, now)
@@ -216,13 +198,13 @@ class Session:
         With `early=True` a server sends it a round trip sooner, to a peer that could be anyone.
         """
         self._require_open()
-        self._channels.send(channel, message, now, early=early)
-        self._sctp_touched = True
+        self._data.channels.send(channel, message, now, early=early)
+        self._data.stale = True
 
     def set_backlog(self, size: int) -> None:
         """Say how many bytes of messages the application has yet to read, to slow the peer."""
-        self._channels.set_backlog(size)
-        self._sctp_touched = True
+        self._data.channels.set_backlog(size)
+        self._data.stale = True
 
     def send_frame(
         self,
@@ -262,10 +244,7 @@ class Session:
 
     def shutdown(self, now: float) -> None:
         """Close once the peer has all the messages sent so far."""
-        if self._sctp_running and self._sctp.established and self.transport.connected:
-            self._shutting_down = self._sctp_touched = True
-            self._sctp.shutdown()
-        else:
+        if not self._data.shutdown():
             self.close(now)
 
     def close(self, now: float, reason: Reason = HANG_UP) -> None:
@@ -309,7 +288,7 @@ class Session:
         return Datagram(now, path.local, path.remote, srtp.protect_rtp(packet)) if packet else None
 
     def poll_event(self) -> SessionEvent | None:
-        if self._sctp_touched and not self._events:
+        if self._data.stale and not self._events:
             self._take_channel_events()
         return self._events.popleft() if self._events else None
 
@@ -317,8 +296,7 @@ class Session:
         transport = self.transport
         if datagram := transport.poll_transmit(now):
             return datagram
-        # SCTP starts its timers when it is polled, so not while its packets would have to wait.
-        if self._sctp_touched and transport.ready and self._send_sctp(now):
+        if self._data.stale and transport.ready and self._send_sctp(now):
             return transport.poll_transmit(now)
         return None
 
@@ -327,15 +305,11 @@ class Session:
         if deadline is None:
             return None
         report = self.streams.next_deadline() if self.transport.connected else None
-        return min(deadline, self._sctp_timer, deadline if report is None else report)
+        return min(deadline, self._data.deadline, deadline if report is None else report)
 
     def handle_timeout(self, now: float) -> None:
         self.transport.handle_timeout(now)
-        if now >= self._sctp_timer:
-            self._sctp_time = now
-            self._sctp.handle_timeout(now)
-            self._sctp_timer = math.inf
-            self._sctp_touched = True
+        self._data.handle_timeout(now)
         if self.transport.connected and (report := self.streams.poll_rtcp(now)):
             self.transport.send_rtcp(report)
         self._take_transport_events(now)
@@ -354,16 +328,8 @@ class Session:
         self.agreement = agreement
         self.milestones.setdefault("negotiated", now)
         self.streams.configure(agreement.media, now)
-        if (data := agreement.data) and not (previous and previous.data):
-            self._sctp.start(
-                now,
-                remote_init=data.remote_init,
-                local_port=data.local_port,
-                remote_port=data.remote_port,
-                max_message_size=data.max_message_size,
-            )
-            self._channels.start(dtls_client=agreement.dtls_client)
-            self._sctp_running = self._sctp_touched = True
+        if agreement.data and self._data.phase is Phase.NEW:
+            self._data.start(agreement.data, dtls_client=agreement.dtls_client, now=now)
         if previous:
             self.transport.resume_ice(agreement.remote, controlling=agreement.controlling, now=now)
         else:
@@ -376,17 +342,7 @@ class Session:
         self._take_transport_events(now)
 
     def _send_sctp(self, now: float) -> bool:
-        """Hand the transport all that SCTP may send. Returns whether there was anything."""
-        transport, early = self.transport, not self.transport.connected
-        if not self._sctp_running or (early and not transport.early_writable):
-            return False
-        sent = False
-        while packet := self._sctp.poll_transmit(now, early=early):
-            transport.send_data(packet, early=early)
-            sent = True
-        timer = self._sctp.next_deadline()
-        self._sctp_timer = math.inf if timer is None else timer
-        self._sctp_touched = False
+        sent = self._data.transmit(now)
         self._take_channel_events()
         return sent
 
@@ -401,11 +357,11 @@ class Session:
                 self._events.append(ReportsReceived(self.streams.receive_rtcp(event.data, now)))
             else:
                 self._take_channel_events()
-                self._sctp_touched = True
+                self._data.stale = True
                 if isinstance(event, Closed):
-                    self._sctp_running = False
+                    self._data.stop()
                 elif isinstance(event, PathSelected) and "path" in self.milestones:
-                    self._sctp.on_path_change(now)
+                    self._data.on_path_change(now)
                 else:
                     self.milestones.setdefault(_MILESTONES[type(event)], now)
                 self._events.append(event)
@@ -417,35 +373,24 @@ class Session:
         return None
 
     def _receive_sctp(self, packet: bytes, now: float) -> None:
-        if not self._sctp_running:
-            return
-        self._sctp_time = now
-        self._sctp.receive(packet, now)
-        self._sctp_touched = True
-        if not self._confirmed and self._sctp.acknowledged:
-            self._confirmed = True
-            self.transport.confirm_data()
+        self._data.receive(packet, now)
         if "message" not in self.milestones:
             self._take_channel_events()
             if any(isinstance(event, MessageReceived) for event in self._events):
                 self.milestones["message"] = now
 
     def _take_channel_events(self) -> None:
-        while self._sctp_running and (event := self._channels.poll_event()):
+        phase = self._data.phase
+        while event := self._data.poll_event():
             if isinstance(event, Closed):
-                self._on_sctp_closed(event.reason)
+                self._on_sctp_closed(event.reason, phase)
             else:
                 self._events.append(event)
 
-    def _on_sctp_closed(self, reason: Reason) -> None:
+    def _on_sctp_closed(self, reason: Reason, phase: Phase) -> None:
         """The call ends with its association, unless the peer chose to go on with media alone."""
-        transport = self.transport
-        while transport.connected and (packet := self._sctp.poll_transmit(self._sctp_time)):
-            transport.send_data(packet)
-        self._sctp_running = False
-        self._sctp_timer = math.inf
-        if self._shutting_down:
-            transport.close(reason if reason.error else HANG_UP)
+        if phase is Phase.CLOSING:
+            self.transport.close(reason if reason.error else HANG_UP)
         elif not (reason.remote and self.agreement and self.agreement.media):
-            transport.close(reason)
-        self._take_transport_events(self._sctp_time)
+            self.transport.close(reason)
+        self._take_transport_events(self._data.now)

@@ -7,6 +7,7 @@ but its hello, so it cannot reply to anything that it has heard.
 import asyncio
 import subprocess
 import sys
+from array import array
 from contextlib import asynccontextmanager
 from functools import partial
 from types import SimpleNamespace
@@ -55,6 +56,13 @@ def _clear_path(network):
     network.reset(LINK)
 
 
+class Tone(AudioStreamTrack):
+    async def recv(self):
+        made = await super().recv()
+        made.planes[0].update(array("h", ([8000] * 8 + [-8000] * 8) * (made.samples // 16)))
+        return made
+
+
 def only_hellos(network):
     client = network.client.ip
     network.reset(Link(rtt=LINK.rtt, drop=lambda _, d: d.source[0] == client and not is_hello(d)))
@@ -77,12 +85,18 @@ async def test_warp_serves_greeting_and_audio_answer_the_first_flight(network, t
 
     only_hellos(network)
     async with closing(RTCPeerConnection()) as pc:
-        pc.addTrack(AudioStreamTrack())
+        pc.addTrack(Tone())
+        track = collect(pc, "track")
         assert (await app.call(pc, network.client, signal))[0] == "hello"
-        # The amplification limit may allow fewer packets than the jitter buffer wants for a frame.
         async with asyncio.timeout(60):
             while not await stats(pc, "inbound-rtp"):
                 await asyncio.sleep(0.01)
+        # The amplification limit may allow fewer packets than the jitter buffer wants for a frame.
+        network.reset(LINK)
+        echo = await track()
+        async with asyncio.timeout(60):  # The early frames are silence.
+            while max(memoryview((heard := await frame(echo)).planes[0]).cast("h")[:960]) < 2000:
+                assert heard.sample_rate == 48000
         assert (pc.features.sped, pc.features.snap) == (True, True)
     # With no configuration, aiortc would have asked a public STUN server, or its DNS.
     assert {crossing.datagram.destination[0] for crossing in network.crossings} == {

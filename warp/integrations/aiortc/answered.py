@@ -8,10 +8,13 @@ from aiortc import RTCSessionDescription
 from warp import aio, sdp
 from warp.config import Config
 from warp.dtls import Certificate
+from warp.events import TransportEvent
 from warp.integrations.aiortc.connection import RTCPeerConnection
 from warp.integrations.aiortc.link import Link
 from warp.parameters import DataSection, Description, MediaSection
+from warp.reason import Reason
 from warp.sctp import parse_init
+from warp.transport import HANG_UP
 
 
 class Answered:
@@ -29,8 +32,10 @@ class Answered:
         certificate: Certificate,
         config: Config,
         keylog: Callable[[str], None] | None = None,
+        on_event: Callable[[TransportEvent], object] | None = None,
     ) -> None:
-        """`answer` is ICE-lite, and was made with `certificate` and `config`."""
+        """`answer` is ICE-lite, and was made with `certificate` and `config`. `on_event` gets
+        `Connected` and `Closed` as they happen, also before `negotiate`."""
         ours = answer.transport
         if not (ours.lite and config.ice.lite):
             raise ValueError("the answer and the configuration must be ICE-lite")
@@ -39,6 +44,7 @@ class Answered:
         )
         self.link = pc._running = Link(config, certificate, ours.ice, keylog)
         self.has_data = any(isinstance(section, DataSection) for section in answer.live)
+        self.on_event = on_event
         self._answer = answer
         self._offer = _as_agreed(offer, answer)
         for section in answer.live:
@@ -49,10 +55,25 @@ class Answered:
                 )
             elif isinstance(section, MediaSection) and section.cname:
                 pc._RTCPeerConnection__cname = section.cname  # type: ignore[attr-defined]
+        self.link.observer = self._observe
         self.link.start(
             offer.transport, controlling=False, dtls_client=ours.setup == "active", now=port.now()
         )
         self.link.attach(port)
+
+    @property
+    def reason(self) -> Reason | None:
+        """Why the call ended, once it has."""
+        return self.link.reason
+
+    @property
+    def milestones(self) -> dict[str, float]:
+        """As `Session.milestones`."""
+        return self.link.milestones
+
+    def abort(self, reason: Reason = HANG_UP) -> None:
+        """Hang up at once. `pc` must still be closed."""
+        self.link.hang_up(reason)
 
     async def negotiate(self) -> None:
         """Apply the offer, which emits `track`, and an answer that keeps the promised one."""
@@ -68,6 +89,10 @@ class Answered:
             else:
                 await transceiver.stop()
         await self.pc.setLocalDescription()
+
+    def _observe(self, event: TransportEvent) -> None:
+        if self.on_event:
+            self.on_event(event)
 
 
 def _as_agreed(offer: Description, answer: Description) -> Description:

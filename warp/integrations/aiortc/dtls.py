@@ -31,7 +31,8 @@ _log = logging.getLogger("warp")
 
 
 class DtlsTransport(RTCDtlsTransport):
-    """Besides `statechange` it emits `writable`: when early data may be sent, and when all may."""
+    """Besides `statechange` it emits `writable`: when early data may be sent, and when all may;
+    and `pathchange`."""
 
     def __init__(self, ice: IceTransport) -> None:
         certificate = ice.link.certificate
@@ -89,6 +90,8 @@ class DtlsTransport(RTCDtlsTransport):
                     self.ice.set_state("checking")
                 self.ice.set_state("completed")
                 self._set_state(State.CONNECTING)
+            else:
+                self.emit("pathchange")
         elif isinstance(event, Connected | EarlyWritable):
             if isinstance(event, Connected):
                 self.encrypted = True

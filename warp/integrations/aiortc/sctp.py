@@ -1,4 +1,4 @@
-"""aiortc's `RTCSctpTransport` and its own `RTCDataChannel`s, on our association.
+"""aiortc's `RTCSctpTransport` and its own `RTCDataChannel`s, on our data plane.
 
 Ours and not aiortc's, because it has SNAP and early data, takes its timers from ICE's round-trip
 time, and holds a message that comes before its channel has been created.
@@ -6,7 +6,7 @@ time, and holds a message that comes before its channel has been created.
 
 import asyncio
 import itertools
-import math
+import os
 
 from aiortc import (
     RTCDataChannel,
@@ -23,16 +23,17 @@ from warp.channels import (
     ChannelClosed,
     ChannelEvent,
     ChannelOpened,
-    Channels,
     MessageReceived,
+    check_options,
 )
 from warp.integrations.aiortc.dtls import DtlsTransport
+from warp.negotiation import DataAgreement
 from warp.parameters import Identity
 from warp.reason import Closed, StateError
-from warp.rtt import RttEstimator
-from warp.sctp import Association
+from warp.sctp import dcep
+from warp.sctp.chunks import MAX_STREAMS
+from warp.session.data import DataPlane, Phase, local_init
 
-_RECORD_OVERHEAD = 37
 _PORT = 5000
 _DEFAULT_MESSAGE_SIZE = 65536
 """RFC 8841 §6."""
@@ -44,16 +45,13 @@ class SctpTransport(RTCSctpTransport):
             raise InvalidStateError("the DTLS transport is closed")
         AsyncIOEventEmitter.__init__(self)
         self.mid = None
-        self.started = False
         self.snap = False
-        self.deadline = math.inf
         self._bundled = False
         self._dtls = transport
         self._identity = identity
         self._event_loop = asyncio.get_event_loop()
-        self._association = self._make_association(None)
-        self._outbound_streams_count = self._association.streams
-        self._channels = Channels(self._association)
+        self._data = DataPlane(transport.link, identity, os.urandom)
+        self._outbound_streams_count = MAX_STREAMS
         self._unopened: list[RTCDataChannel] = []
         """Created before the DTLS role, and so their ids, were known."""
         self._inner: dict[RTCDataChannel, Channel] = {}
@@ -61,15 +59,24 @@ class SctpTransport(RTCSctpTransport):
         self._ids: set[int] = set()
         self._lowest_free = 0
         self._buffering: set[RTCDataChannel] = set()
-        self._closed = self._touched = self._planned = self._paused = False
+        self._planned = self._paused = False
+        """Whether the loop is due to call `_resume`, and `_unpause`."""
+
+    @property
+    def started(self) -> bool:
+        return self._data.phase is not Phase.NEW
+
+    @property
+    def deadline(self) -> float:
+        return self._data.deadline
 
     @property
     def init(self) -> bytes:
-        return self._association.init
+        return local_init(self._dtls.link.config, self._identity)
 
     @property
     def maxChannels(self) -> int | None:
-        return self._association.streams if self.state == "connected" else None
+        return self._data.association.streams if self.state == "connected" else None
 
     @property
     def port(self) -> int:
@@ -77,11 +84,10 @@ class SctpTransport(RTCSctpTransport):
 
     @property
     def state(self) -> str:
-        if self._closed:
-            return "closed"
-        if self._association.established and self._dtls.link.writable:
-            return "connected"
-        return "connecting" if self.started else "new"
+        if not self._data.running:
+            return "closed" if self.started else "new"
+        up = self._data.association.established and self._dtls.link.writable
+        return "connected" if up else "connecting"
 
     @property
     def transport(self) -> DtlsTransport:
@@ -93,6 +99,8 @@ class SctpTransport(RTCSctpTransport):
     def setTransport(self, transport: RTCDtlsTransport) -> None:
         assert isinstance(transport, DtlsTransport)
         self._dtls = transport
+        if not self.started:  # BUNDLE has left another transport.
+            self._data = DataPlane(transport.link, self._identity, os.urandom)
 
     async def start(self, remoteCaps: RTCSctpCapabilities | None, remotePort: int) -> None:
         raise InvalidStateError("SCTP starts when an answer is applied")
@@ -101,74 +109,56 @@ class SctpTransport(RTCSctpTransport):
         self, remote: RTCSctpCapabilities | None, port: int | None, remote_init: bytes | None
     ) -> None:
         """Start, without a handshake if there is a `remote_init`."""
-        if self.started or self._closed:
+        if self.started:
             return
-        link = self._dtls.link
-        # Only now is it known which transport BUNDLE has left, and so whose RTT applies.
-        self._association = self._make_association(link.rtt)
-        self._association.start(
-            self._event_loop.time(),
-            remote_init=remote_init,
-            local_port=_PORT,
-            remote_port=port or _PORT,
-            max_message_size=remote.maxMessageSize if remote else _DEFAULT_MESSAGE_SIZE,
-        )
-        self._channels = Channels(self._association)
-        self._channels.start(dtls_client=not self.is_server)
-        self.started, self.snap, link.rider = True, remote_init is not None, self
+        size = remote.maxMessageSize if remote else _DEFAULT_MESSAGE_SIZE
+        agreement = DataAgreement(remote_init, _PORT, port or _PORT, size)
+        self._data.start(agreement, dtls_client=not self.is_server, now=self._event_loop.time())
+        self.snap, self._dtls.link.rider = remote_init is not None, self  # type: ignore[assignment]
         waiting, self._unopened = self._unopened, []
         for channel in waiting:
             self._open(channel)
         self._dtls.on("writable", self._on_writable)
         self._dtls.on("statechange", self._on_dtls_state)
+        self._dtls.on("pathchange", self._on_path_change)
         self._touch()
 
     async def stop(self) -> None:
-        if self.started and not self._closed:
+        if self._data.running:
             # What the application sent just before it closed still leaves, as it does in aiortc.
             self.transmit(self._event_loop.time())
-            self._association.abort()
+            self._data.association.abort()
             self._touch()
             self.transmit(self._event_loop.time())
         self._close()
 
     def receive(self, packet: bytes, now: float) -> None:
-        self._association.receive(packet, now)
-        self._touched = True
-        if self._association.acknowledged:
-            self._dtls.link.confirm_data()
+        self._data.receive(packet, now)
         self._dispatch()
 
     def transmit(self, now: float) -> bool:
-        link = self._dtls.link
-        if not (self._touched and link.writable):
+        data = self._data
+        if not data.stale:
             return False
-        self._touched = sent = False
-        early = not link.connected
-        while packet := self._association.poll_transmit(now, early=early):
-            link.send_data(packet, early=early)
-            sent = True
-        deadline = self._association.next_deadline()
-        self.deadline = math.inf if deadline is None else deadline
-        if self._buffering or self._association.reason:
+        sent = data.transmit(now)
+        if data.running and (self._buffering or data.association.reason):
             self._plan()
         return sent
 
     def handle_timeout(self, now: float) -> None:
-        self._association.handle_timeout(now)
-        self.deadline = math.inf
+        self._data.handle_timeout(now)
         self._touch()
 
     def _data_channel_open(self, channel: RTCDataChannel) -> None:
         if channel.id in self._ids:
             raise ValueError(f"Data channel with ID {channel.id} already registered")
-        if self._closed:
+        if self._data.phase is Phase.CLOSED:
             raise InvalidStateError("the SCTP transport is closed")
         if self.started:
             self._open(channel)
             return
         # A bad option must raise now, and not when the answer comes.
-        _open(Channels(self._association), channel, channel.id)
+        check_options(_options(channel), channel.id)
         self._unopened.append(channel)
         if channel.id is not None:
             self._ids.add(channel.id)
@@ -181,7 +171,7 @@ class SctpTransport(RTCSctpTransport):
     def _data_channel_send(self, channel: RTCDataChannel, data: bytes | str) -> None:
         inner, link = self._inner[channel], self._dtls.link
         before = inner.buffered_amount
-        self._channels.send(inner, data, self._event_loop.time(), early=link.early_writable)
+        self._data.channels.send(inner, data, self._event_loop.time(), early=link.early_writable)
         channel._addBufferedAmount(inner.buffered_amount - before or 1)  # aiortc's empty message.
         self._buffering.add(channel)
         self._touch()
@@ -191,23 +181,25 @@ class SctpTransport(RTCSctpTransport):
             return
         channel._setReadyState("closing")
         if inner := self._inner.get(channel):
-            self._channels.close(inner)
+            self._data.channels.close(inner)
             self._touch()
         else:
             self._unopened.remove(channel)
             self._forget(channel)
 
-    def _make_association(self, rtt: RttEstimator | None) -> Association:
-        config, identity = self._dtls.link.config, self._identity
-        mtu = config.mtu - _RECORD_OVERHEAD
-        return Association(
-            config.sctp, tag=identity.sctp_tag, tsn=identity.sctp_tsn, mtu=mtu, rtt=rtt
-        )
-
     def _open(self, channel: RTCDataChannel) -> None:
         id = self._free_id() if channel.id is None else channel.id
+        options = _options(channel)
         try:
-            inner = _open(self._channels, channel, id)
+            inner = self._data.channels.open(
+                options.label,
+                id=id,
+                announce=not channel.negotiated,
+                ordered=options.ordered,
+                max_retransmits=options.max_retransmits,
+                max_lifetime=options.max_lifetime,
+                protocol=options.protocol,
+            )
         except StateError as error:
             raise InvalidStateError(str(error)) from None
         channel._setId(id)
@@ -217,7 +209,8 @@ class SctpTransport(RTCSctpTransport):
     def _free_id(self) -> int:
         """The lowest of our parity, as in aiortc and browsers."""
         ids = itertools.count(self._lowest_free & ~1 | self.is_server, 2)
-        self._lowest_free = next(i for i in ids if i not in self._ids and i not in self._channels)
+        channels = self._data.channels
+        self._lowest_free = next(i for i in ids if i not in self._ids and i not in channels)
         return self._lowest_free
 
     def _register(self, channel: RTCDataChannel, inner: Channel) -> None:
@@ -235,7 +228,7 @@ class SctpTransport(RTCSctpTransport):
         channel._setReadyState("closed")
 
     def _touch(self) -> None:
-        self._touched = True
+        self._data.stale = True
         self._dtls.link.wake()
         self._plan()
 
@@ -261,9 +254,13 @@ class SctpTransport(RTCSctpTransport):
         self._touch()
         self._dispatch()
 
+    def _on_path_change(self) -> None:
+        self._data.on_path_change(self._event_loop.time())
+        self._touch()
+
     def _on_dtls_state(self) -> None:
         if self._dtls.state in ("closed", "failed"):
-            self._association.abort()
+            self._data.association.abort()
             self._dispatch()
 
     def _dispatch(self) -> None:
@@ -272,8 +269,8 @@ class SctpTransport(RTCSctpTransport):
         opened = self._dtls.encrypted or link.early_writable
         if not opened and link.reason:
             self._close()
-        while opened and not self._paused and (event := self._channels.poll_event()):
-            self._touched = True  # Reading can reopen the window, and an OPEN wants its ACK.
+        while opened and not self._paused and (event := self._data.poll_event()):
+            self._data.stale = True  # Reading can reopen the window, and an OPEN wants its ACK.
             link.wake()
             try:
                 self._on_event(event)
@@ -286,7 +283,7 @@ class SctpTransport(RTCSctpTransport):
             self._close()
             return
         channel = self._outer.get(event.channel)
-        if isinstance(event, ChannelOpened) and not self._closed:
+        if isinstance(event, ChannelOpened):
             if channel is None:
                 self._accept(event.channel)
             elif channel.readyState == "connecting":
@@ -317,21 +314,16 @@ class SctpTransport(RTCSctpTransport):
         self.emit("datachannel", channel)
 
     def _close(self) -> None:
-        self._closed, self.deadline = True, math.inf
+        self._data.stop()
         waiting, self._unopened = self._unopened, []
         for channel in (*self._inner, *waiting):
             self._forget(channel)
         self.remove_all_listeners()
 
 
-def _open(channels: Channels, channel: RTCDataChannel, id: int | None) -> Channel:
+def _options(channel: RTCDataChannel) -> dcep.Open:
     lifetime = channel.maxPacketLifeTime
-    return channels.open(
-        channel.label,
-        id=id,
-        announce=not channel.negotiated,
-        ordered=channel.ordered,
-        max_retransmits=channel.maxRetransmits,
-        max_lifetime=None if lifetime is None else lifetime / 1000,
-        protocol=channel.protocol,
+    seconds = None if lifetime is None else lifetime / 1000
+    return dcep.Open(
+        channel.label, channel.protocol, channel.ordered, channel.maxRetransmits, seconds
     )

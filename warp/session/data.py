@@ -1,0 +1,151 @@
+"""A call's data plane: one SCTP association, its channels and its timer, on a `Transport`.
+
+`Session` and the aiortc class both drive it. They pass on what the transport receives, call
+`transmit` when the transport could send at once, and take the events.
+
+    NEW --start--> OPENING --first SACK--> OPEN --shutdown--> CLOSING --> CLOSED
+
+Channels may be opened and messages queued while it is NEW. While it is OPENING, the transport
+repeats the first data at the pace of checks. Any phase can go straight to CLOSED.
+"""
+
+import math
+from enum import Enum, auto
+from functools import cached_property
+
+from warp.channels import ChannelEvent, Channels
+from warp.config import Config
+from warp.negotiation import DataAgreement
+from warp.parameters import Identity
+from warp.reason import Closed
+from warp.sctp import Association, Init
+from warp.transport import Transport
+from warp.wire import Entropy
+
+_RECORD_OVERHEAD = 37
+"""DTLS 1.2's header, explicit nonce and tag: the most that any of our suites adds."""
+
+
+class Phase(Enum):
+    NEW = auto()
+    OPENING = auto()
+    OPEN = auto()
+    CLOSING = auto()
+    CLOSED = auto()
+
+
+# Looking up a member of an enum costs as much as a call.
+_NEW, _OPENING, _OPEN, _CLOSING, _CLOSED = Phase
+
+
+def local_init(config: Config, identity: Identity) -> bytes:
+    """The value of `a=sctp-init` for the association that a data plane would make."""
+    return Init(identity.sctp_tag, identity.sctp_tsn, config.sctp.window).encode()
+
+
+class DataPlane:
+    """The association is made when it is first needed, so a call with media alone has none."""
+
+    def __init__(self, transport: Transport, identity: Identity, entropy: Entropy) -> None:
+        self.phase = _NEW
+        self.stale = False
+        """Whether anything has happened since `transmit`. Set it after using `channels`."""
+        self.deadline = math.inf
+        """When to call `handle_timeout`."""
+        self.now = 0.0
+        """The time of the latest input."""
+        self._transport = transport
+        self._identity = identity
+        self._entropy = entropy
+
+    @cached_property
+    def association(self) -> Association:
+        config, identity = self._transport.config, self._identity
+        return Association(
+            config.sctp,
+            tag=identity.sctp_tag,
+            tsn=identity.sctp_tsn,
+            mtu=config.mtu - _RECORD_OVERHEAD,
+            rtt=self._transport.rtt,
+            entropy=self._entropy,
+        )
+
+    @cached_property
+    def channels(self) -> Channels:
+        return Channels(self.association)
+
+    @property
+    def running(self) -> bool:
+        return self.phase is not _NEW and self.phase is not _CLOSED
+
+    def start(self, agreement: DataAgreement, *, dtls_client: bool, now: float) -> None:
+        self.association.start(
+            now,
+            remote_init=agreement.remote_init,
+            local_port=agreement.local_port,
+            remote_port=agreement.remote_port,
+            max_message_size=agreement.max_message_size,
+        )
+        self.channels.start(dtls_client=dtls_client)
+        self.phase, self.stale = _OPENING, True
+
+    def shutdown(self) -> bool:
+        """Close once the peer has every message. Returns False if there is nothing to wait for."""
+        if not (self.running and self.association.established and self._transport.connected):
+            return False
+        self.association.shutdown()
+        self.phase, self.stale = _CLOSING, True
+        return True
+
+    def stop(self) -> None:
+        """The transport has closed."""
+        self.phase, self.deadline = _CLOSED, math.inf
+
+    def on_path_change(self, now: float) -> None:
+        if self.running:
+            self.association.on_path_change(now)
+            self.stale = True
+
+    def receive(self, packet: bytes, now: float) -> None:
+        if self.phase is not _OPEN and not self.running:
+            return
+        self.now, self.stale = now, True
+        self.association.receive(packet, now)
+        if self.phase is not _OPEN and self.association.acknowledged:
+            self._transport.confirm_data()
+            if self.phase is _OPENING:
+                self.phase = _OPEN
+
+    def handle_timeout(self, now: float) -> None:
+        if now >= self.deadline:
+            self.now, self.stale, self.deadline = now, True, math.inf
+            self.association.handle_timeout(now)
+
+    def transmit(self, now: float) -> bool:
+        """Hand the transport all that SCTP may send. Returns whether there was anything.
+
+        SCTP starts its timers here, so wait until the transport is `ready`.
+        """
+        transport, early = self._transport, not self._transport.connected
+        if early and not transport.early_writable:
+            return False
+        self.stale = sent = False
+        if self.running:
+            association = self.association
+            while packet := association.poll_transmit(now, early=early):
+                transport.send_data(packet, early=early)
+                sent = True
+            deadline = association.next_deadline()
+            self.deadline = math.inf if deadline is None else deadline
+        return sent
+
+    def poll_event(self) -> ChannelEvent | None:
+        """Poll after `transmit` too, which can drain a channel. `Closed` is the association's."""
+        if self.phase is _NEW or self.phase is _CLOSED:
+            return None
+        event = self.channels.poll_event()
+        if type(event) is Closed:
+            if self._transport.connected:
+                self.transmit(self.now)  # Its last packet: an ABORT or a SHUTDOWN-COMPLETE.
+            self.stop()
+        return event
