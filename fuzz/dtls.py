@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from warp.dtls import Certificate, Connection, DtlsConfig, records
 from warp.dtls.fragments import Fragment
-from warp.dtls.messages import ClientHello, Message, MessageType, ServerHello
+from warp.dtls.messages import ClientHello, HandshakeMessage, MessageType, ServerHello
 from warp.dtls.protection import Protection, Protection13
 from warp.dtls.suites import SUITES
 from warp.wire import DecodeError, Reader, vector
@@ -118,7 +118,7 @@ def _reach(stage: Stage) -> tuple[Connection, Protection, list[tuple[int, bytes]
 
 def _decode_alone(body: bytes) -> None:
     """The tracer uses the codecs without a connection."""
-    for kind in Message.__subclasses__():
+    for kind in HandshakeMessage.__subclasses__():
         with contextlib.suppress(DecodeError):
             message = kind.decode(body)
             assert kind.decode(message.encode()) == message

@@ -41,7 +41,7 @@ MESSAGES = {
 }
 
 
-@pytest.mark.parametrize("kind", m.Message.__subclasses__())
+@pytest.mark.parametrize("kind", m.HandshakeMessage.__subclasses__())
 @given(st.data())
 def test_messages_round_trip_and_reject_other_lengths(kind, data):
     message = data.draw(st.builds(kind, *MESSAGES[kind]))
@@ -96,7 +96,7 @@ def test_reassembly_is_bounded():
     assert not reassembler.add(Fragment(1, fragments.MAX_MESSAGE_SIZE + 1, 0, 0, b"x"), 0)
     for length in range(2, fragments.MAX_MESSAGE_SIZE, 50):
         assert reassembler.add(Fragment(1, length, 0, 0, b"x"), 0)
-        sizes = [len(partial.body) for partial in reassembler._partials.values()]
+        sizes = [len(getattr(each, "body", each)) for each in reassembler._buffered.values()]
         assert len(sizes) <= fragments.MAX_BUFFERED_MESSAGES
         assert sum(sizes) <= fragments.MAX_BUFFERED_BYTES
 

@@ -10,7 +10,7 @@ ClientHello              -->
 """
 
 from warp.dtls.alerts import illegal, incompatible
-from warp.dtls.common12 import CERTIFICATE_TYPES, Keyed12, check_hello
+from warp.dtls.common12 import CERTIFICATE_TYPES, Handshake12, check_hello
 from warp.dtls.extensions import Extension
 from warp.dtls.handshake import Handshake, Steps, check_extensions, expect
 from warp.dtls.messages import (
@@ -23,7 +23,7 @@ from warp.dtls.messages import (
     ServerKeyExchange,
     ecdh_parameters,
 )
-from warp.dtls.proofs import Verified, verify_certificate, verify_signature
+from warp.dtls.proofs import ByCertificate, Verified, verify_certificate, verify_signature
 from warp.dtls.suites import Suite
 
 _IN_HELLO = {
@@ -59,8 +59,8 @@ def run(
         handshake.send(Certificate12((handshake.certificate.der,)))
     public, shared_secret = handshake.answer_share(group, exchange.public)
     handshake.send(ClientKeyExchange(public))
-    keyed = Keyed12(handshake, suite, shared_secret, answer.random)
+    keyed = Handshake12(handshake, suite, shared_secret, answer.random)
     if request:
         handshake.send(handshake.sign(request.schemes, handshake.transcript.encode12(), "1.2"))
     keyed.send_finished()
-    return Verified(signature, (yield from keyed.await_finished()))
+    return ByCertificate(signature, (yield from keyed.await_finished()))

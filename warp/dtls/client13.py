@@ -12,7 +12,7 @@ ClientHello              -->
 from dataclasses import replace
 
 from warp.dtls.alerts import Abort, Alert, illegal
-from warp.dtls.common13 import Keyed13
+from warp.dtls.common13 import Handshake13
 from warp.dtls.extensions import Extension, decode_ids, encode_extensions
 from warp.dtls.groups import Share
 from warp.dtls.handshake import Handshake, Steps, check_extensions, expect, finish_share
@@ -47,7 +47,7 @@ def run(
             raise Abort(Alert.UNEXPECTED_MESSAGE, "the server sent a second HelloRetryRequest")
         if _choices(answer) != _choices(retry):
             raise illegal("the ServerHello contradicts the HelloRetryRequest")
-    keyed = Keyed13(handshake, suite, _shared_secret(handshake, hello, answer, shares))
+    keyed = Handshake13(handshake, suite, _shared_secret(handshake, hello, answer, shares))
 
     encrypted = yield from expect(EncryptedExtensions)
     check_extensions(encrypted.extensions, hello.extensions, _ENCRYPTED)

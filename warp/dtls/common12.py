@@ -24,7 +24,7 @@ def check_hello(extensions: Extensions) -> None:
         raise illegal("the peer does not accept uncompressed points")
 
 
-class Keyed12:
+class Handshake12:
     """A handshake from its ClientKeyExchange on."""
 
     def __init__(

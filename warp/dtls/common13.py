@@ -6,20 +6,27 @@ from warp.dtls.alerts import Abort, Alert, illegal
 from warp.dtls.epochs import APPLICATION_EPOCH, HANDSHAKE_EPOCH
 from warp.dtls.handshake import Handshake, Steps, expect
 from warp.dtls.messages import Certificate13, CertificateVerify, Finished
-from warp.dtls.proofs import Verified, verify_certificate, verify_finished, verify_signature
+from warp.dtls.proofs import (
+    ByCertificate,
+    Verified,
+    verify_certificate,
+    verify_finished,
+    verify_signature,
+)
 from warp.dtls.protection import Protection13
-from warp.dtls.schedule import Schedule13, finished13
+from warp.dtls.schedule import EarlySecret, finished13
 from warp.dtls.suites import Suite
 
 
-class Keyed13:
+class Handshake13:
     """A handshake from its ServerHello on. Making one switches to the handshake keys."""
 
     def __init__(self, handshake: Handshake, suite: Suite, shared_secret: bytes) -> None:
         self._handshake = handshake
         self._suite = suite
-        self._schedule = Schedule13(suite, shared_secret, handshake.transcript.hash(suite))
-        client, server = self._schedule.handshake
+        early = EarlySecret.without_psk(suite)
+        self._secret = early.advance(suite, shared_secret, handshake.transcript.hash(suite))
+        client, server = self._secret.client, self._secret.server
         handshake.log_secret("CLIENT_HANDSHAKE_TRAFFIC_SECRET", client)
         handshake.log_secret("SERVER_HANDSHAKE_TRAFFIC_SECRET", server)
         self._ours, self._theirs = (client, server) if handshake.is_client else (server, client)
@@ -47,19 +54,20 @@ class Keyed13:
         signed = self._signed(client=not handshake.is_client)
         signature = verify_signature(pinned, (yield from expect(CertificateVerify)), signed, "1.3")
         expected = self._finished(self._theirs)
-        return Verified(signature, verify_finished((yield from expect(Finished)), expected))
+        finished = verify_finished((yield from expect(Finished)), expected)
+        return ByCertificate(signature, finished)
 
     def application_keys(self) -> tuple[Protection13, Protection13]:
         """The client's and the server's. Call it right after the server's Finished."""
         handshake, suite = self._handshake, self._suite
-        (client, server), exporter = self._schedule.application(handshake.transcript.hash(suite))
-        handshake.negotiated.exporter = exporter
-        handshake.log_secret("CLIENT_TRAFFIC_SECRET_0", client)
-        handshake.log_secret("SERVER_TRAFFIC_SECRET_0", server)
-        handshake.log_secret("EXPORTER_SECRET", exporter.secret)
+        master = self._secret.advance(handshake.transcript.hash(suite))
+        handshake.negotiated.exporter = master.exporter
+        handshake.log_secret("CLIENT_TRAFFIC_SECRET_0", master.client)
+        handshake.log_secret("SERVER_TRAFFIC_SECRET_0", master.server)
+        handshake.log_secret("EXPORTER_SECRET", master.exporter.secret)
         return (
-            Protection13(suite, client, APPLICATION_EPOCH),
-            Protection13(suite, server, APPLICATION_EPOCH),
+            Protection13(suite, master.client, APPLICATION_EPOCH),
+            Protection13(suite, master.server, APPLICATION_EPOCH),
         )
 
     def _signed(self, *, client: bool) -> bytes:

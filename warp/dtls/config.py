@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from warp.dtls.groups import GROUPS_BY_NAME, Group
 from warp.dtls.suites import SRTP_PROFILES, SUITES_BY_NAME, VERSIONS, Suite, Version
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, kw_only=True)
 class DtlsConfig:
     """Lists are in order of preference, but the newest common version always wins."""
 
@@ -44,16 +45,29 @@ class DtlsConfig:
 
     def usable_versions(self) -> list[Version]:
         """Newest first."""
-        versions = (version for version in VERSIONS if version in self.versions)
-        return [v for v in versions if self.suites_for(v) and self.groups_for(v)]
+        return list(self._usable)
 
     def suites_for(self, version: Version) -> list[Suite]:
-        suites = map(SUITES_BY_NAME.__getitem__, self.suites)
-        return [suite for suite in suites if suite.version == version]
+        return list(self._suites[version])
 
     def groups_for(self, version: Version) -> list[Group]:
-        groups = map(GROUPS_BY_NAME.__getitem__, self.groups)
-        return [group for group in groups if version == "1.3" or not group.post_quantum]
+        return list(self._groups[version])
+
+    # Names are looked up once, for all the connections that share a configuration.
+
+    @cached_property
+    def _usable(self) -> list[Version]:
+        return [v for v in VERSIONS if v in self.versions and self._suites[v] and self._groups[v]]
+
+    @cached_property
+    def _suites(self) -> dict[Version, list[Suite]]:
+        suites = [SUITES_BY_NAME[name] for name in self.suites]
+        return {v: [suite for suite in suites if suite.version == v] for v in VERSIONS}
+
+    @cached_property
+    def _groups(self) -> dict[Version, list[Group]]:
+        groups = [GROUPS_BY_NAME[name] for name in self.groups]
+        return {"1.3": groups, "1.2": [group for group in groups if not group.post_quantum]}
 
 
 def _check_names(field: str, values: Sequence[object], known: Collection[object]) -> None:

@@ -5,6 +5,12 @@ After `receive`, `handle_timeout`, `update_keys` or `close`, and once at the sta
 1. call `poll_event` until it gives None;
 2. call `poll_transmit` until it gives None, and send the datagrams;
 3. call `handle_timeout` at `next_deadline`. Calling it early is harmless.
+
+    handshaking --> early writable --> connected --> closed, which any state can reach
+         +---------------------------------^
+
+Only a DTLS 1.3 server is early writable. `Exchange` runs the handshake, and only its `verified`
+leads to connected. Records of the application that come before that are held, not delivered.
 """
 
 import math
@@ -39,7 +45,7 @@ PLAINTEXT_ALERT_GRACE = 3
 """Retransmission timeouts in which the handshake can still prove a plaintext alert false."""
 
 _DEFAULT_CONFIG = DtlsConfig()
-_HANG_UP = Reason("closed", "this side closed the connection", error=False)
+_CLOSED = Reason("closed", "this side closed the connection", error=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,16 +87,16 @@ class Connection:
     """Nothing that the peer sends makes a method raise; it ends in a `Closed` event."""
 
     __slots__ = (
+        "_closing",
         "_config",
         "_epochs",
         "_events",
         "_exchange",
         "_expiry",
         "_forgeries",
-        "_last_words",
         "_negotiated",
+        "_plaintext_alert",
         "_rtt",
-        "_rumour",
         "accepted",
         "authenticated",
         "connected",
@@ -129,9 +135,11 @@ class Connection:
         self._epochs = Epochs()
         self._negotiated = Negotiated()
         self._events: list[Event] = []
-        self._last_words: tuple[Transmission, ...] = ()
+        self._closing: tuple[Transmission, ...] = ()
+        """What is still to be sent after the close."""
         self._expiry = math.inf
-        self._rumour: tuple[float, Reason] | None = None
+        self._plaintext_alert: tuple[float, Reason] | None = None
+        """When to believe it, and what it said."""
         self._forgeries = 0
         handshake = Handshake(
             is_client=is_client,
@@ -147,7 +155,7 @@ class Connection:
 
     @property
     def version(self) -> Version | None:
-        return self._negotiated.suite.version if self._negotiated.suite else None
+        return self._negotiated.version
 
     @property
     def suite(self) -> str | None:
@@ -164,8 +172,8 @@ class Connection:
     @property
     def peer_certificate(self) -> x509.Certificate | None:
         """None until the peer is verified."""
-        der = self._exchange.peer_der
-        return x509.load_der_x509_certificate(der) if der else None
+        verified = self._exchange.verified
+        return x509.load_der_x509_certificate(verified.signature.der) if verified else None
 
     @property
     def flight_pending(self) -> bool:
@@ -204,7 +212,8 @@ class Connection:
         accepted, authenticated = self.accepted, self.authenticated
         payloads = self.receive(datagram, now)
         authentic = self.authenticated - authenticated
-        return Outcome(payloads, self.accepted > accepted, authentic > 0, authentic > len(payloads))
+        fields = payloads, self.accepted > accepted, authentic > 0, authentic > len(payloads)
+        return tuple.__new__(Outcome, fields)  # Half the cost of `Outcome(...)`, for every packet.
 
     def poll_event(self) -> Event | None:
         return self._events.pop(0) if self._events else None
@@ -218,8 +227,8 @@ class Connection:
                 return self._exchange.poll_transmit(now)
             except Abort as abort:
                 self._close(abort.reason, abort.alert)
-        words, self._last_words = self._last_words, self._last_words[1:]
-        return words[0] if words else None
+        first, self._closing = self._closing, self._closing[1:]
+        return first[0] if first else None
 
     def defer_retransmission(self, now: float) -> None:
         """The carrier has just sent the flight itself: restart the timer, without backing off."""
@@ -236,7 +245,8 @@ class Connection:
         if self.reason:
             return
         if now >= self._give_up_time():
-            self._close(self._rumour[1] if self._rumour else self._timeout_reason(), None)
+            alert = self._plaintext_alert
+            self._close(alert[1] if alert else self._timeout_reason(), None)
         elif self._exchange.flight:
             self._exchange.flight.handle_timeout(now)
 
@@ -274,21 +284,22 @@ class Connection:
         if self.reason is None:
             flight = self._exchange.flight
             if self.connected and flight and (unsent := flight.poll(0)):
-                self._last_words = (unsent,)  # Without it, the peer could not read the alert.
+                self._closing = (unsent,)  # Without it, the peer could not read the alert.
             started = self._expiry < math.inf or self.accepted
-            self._close(_HANG_UP, Alert.CLOSE_NOTIFY if started else None)
+            self._close(_CLOSED, Alert.CLOSE_NOTIFY if started else None)
 
     def _receive_record(self, record: Record, payloads: list[bytes], now: float) -> None:
         if self.reason:
             return
-        if record.epoch == 0 and record.sequence is not None:
-            self._receive_plaintext(record, (0, record.sequence), payloads, now)
-            return
         reader = self._epochs.reader_of(record)
-        if not self.connected and (reader is None or record.content_type == APPLICATION_DATA):
-            self._epochs.hold(record)
-            return
         if reader is None:
+            if record.epoch == 0 and record.sequence is not None:
+                self._receive_plaintext(record, (0, record.sequence), payloads, now)
+            elif not self.connected:
+                self._epochs.hold(record)
+            return
+        if not self.connected and record.content_type == APPLICATION_DATA:
+            self._epochs.hold(record)  # DTLS 1.2 has one epoch for Finished and for data.
             return
         opened = reader.open(record)
         if opened is None:
@@ -306,7 +317,7 @@ class Connection:
                 self.accepted += 1
                 payloads.append(content)
             return
-        self._rumour = None
+        self._plaintext_alert = None
         try:
             if content_type == records.HANDSHAKE:
                 self._receive_handshake(content, (reader.epoch, sequence), fresh, payloads, now)
@@ -326,26 +337,30 @@ class Connection:
         elif record.content_type == records.ALERT and len(record.body) == 2:
             # It may be forged, so it counts only if the handshake then stalls.
             reason = self._alert_reason(*record.body)
-            if reason and self._exchange.flight and not (self.authenticated or self._rumour):
+            if (
+                reason
+                and self._exchange.flight
+                and not (self.authenticated or self._plaintext_alert)
+            ):
                 wait = max(self._rtt.timeout, self._config.min_retransmit)
-                self._rumour = now + PLAINTEXT_ALERT_GRACE * wait, reason
+                self._plaintext_alert = now + PLAINTEXT_ALERT_GRACE * wait, reason
 
     def _receive_handshake(
         self, content: bytes, number: RecordNumber, fresh: bool, payloads: list[bytes], now: float
     ) -> None:
         exchange, epochs = self._exchange, self._epochs
-        reader, received = epochs.reader, exchange.received
+        read_epoch, received = epochs.read_epoch, exchange.received
         self.accepted += exchange.receive(content, number, fresh, now)
         if exchange.received == received or self.connected:
             return
-        self._rumour = None
-        if exchange.peer_der is not None:
+        self._plaintext_alert = None
+        if exchange.verified:
             self.connected = True
             self._events.append(Connected())
         elif epochs.writer.epoch == APPLICATION_EPOCH and not self.early_writable:
             self.early_writable = True
             self._events.append(EarlyWritable())
-        if self.connected or epochs.reader is not reader:
+        if self.connected or epochs.read_epoch != read_epoch:
             for record in epochs.release():
                 self._receive_record(record, payloads, now)
 
@@ -373,7 +388,8 @@ class Connection:
     def _give_up_time(self) -> float:
         if self.connected:
             return self._exchange.flight.expiry if self._exchange.flight else math.inf
-        return min(self._expiry, self._rumour[0]) if self._rumour else self._expiry
+        alert = self._plaintext_alert
+        return min(self._expiry, alert[0]) if alert else self._expiry
 
     def _timeout_reason(self) -> Reason:
         exchange = self._exchange
@@ -386,7 +402,7 @@ class Connection:
         if alert is not None:
             level = WARNING if alert is Alert.CLOSE_NOTIFY else FATAL
             record = self._epochs.writer.seal(records.ALERT, bytes([level, alert]))
-            self._last_words += (Transmission("alert", (record,)),)
+            self._closing += (Transmission("alert", (record,)),)
         self.reason = reason
         self.connected = self.early_writable = False
         self._exchange.stop()

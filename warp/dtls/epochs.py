@@ -1,6 +1,6 @@
 """Which keys a connection writes and reads with now, and the records that await theirs."""
 
-from warp.dtls.protection import Protection, Protection13
+from warp.dtls.protection import Protection
 from warp.dtls.records import EPOCH_BITS, Record
 
 HANDSHAKE_EPOCH = 2
@@ -12,7 +12,7 @@ MAX_HELD_BYTES = 65536
 
 
 class Epochs:
-    __slots__ = ("_held", "_previous", "reader", "writer")
+    __slots__ = ("_held", "_readers", "read_epoch", "writer")
 
     def __init__(self) -> None:
         self.clear()
@@ -20,26 +20,33 @@ class Epochs:
     def clear(self) -> None:
         """Have no keys, as at the start."""
         self.writer = Protection()
-        self.reader = Protection()
-        """The newest. The one before it stays, for records that were overtaken or repeated."""
-        self._previous: Protection | None = None
+        self.read_epoch = 0
+        """The newest that can be read."""
+        self._readers: dict[int, Protection] = {}
+        """By the low two bits of their epoch, which is all that a unified header has."""
         self._held: tuple[Record, ...] = ()
 
-    def read_with(self, reader: Protection) -> None:
-        self._previous, self.reader = self.reader, reader
+    @property
+    def reader(self) -> Protection:
+        """Of the newest epoch, which must be a protected one."""
+        return self._readers[self.read_epoch & EPOCH_BITS]
 
-    def drop_handshake_reader(self) -> None:
-        if self._previous and self._previous.epoch == HANDSHAKE_EPOCH:
-            self._previous = None
+    def read_with(self, reader: Protection) -> None:
+        """The epoch before stays readable, for records that were overtaken or repeated."""
+        self.discard(reader.epoch - 2)
+        self.read_epoch = reader.epoch
+        self._readers[reader.epoch & EPOCH_BITS] = reader
+
+    def discard(self, epoch: int) -> None:
+        """Stop reading `epoch`."""
+        reader = self._readers.get(epoch & EPOCH_BITS)
+        if reader and reader.epoch == epoch:
+            del self._readers[epoch & EPOCH_BITS]
 
     def reader_of(self, record: Record) -> Protection | None:
-        """For a protected record: the keys of the epoch that its header names."""
-        if record.content_type is not None:
-            return self.reader if record.epoch == self.reader.epoch == 1 else None
-        for reader in self.reader, self._previous:
-            if isinstance(reader, Protection13) and reader.epoch & EPOCH_BITS == record.epoch:
-                return reader
-        return None
+        """For a protected record: the keys of the epoch and the version that its header names."""
+        reader = self._readers.get(record.epoch)
+        return reader if reader and reader.unified == (record.content_type is None) else None
 
     def hold(self, record: Record) -> None:
         """Keep a record that cannot be read yet. When room runs out, the oldest goes."""

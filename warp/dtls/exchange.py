@@ -1,5 +1,11 @@
 """Runs a handshake over records that are lost, repeated and reordered; then handles KeyUpdate.
 
+    handshaking --the handshake returns `Verified`--> established <--ACK-- updating
+                                                           +----KeyUpdate----^
+
+While handshaking, each whole message resumes the handshake's generator, and what that sends
+becomes the next flight. Once established, the only flight is a KeyUpdate, one at a time.
+
 Anyone on the path can forge plaintext. So a plaintext message that is malformed or out of place is
 dropped, and the real one may still come. Under keys, the same ends the connection.
 """
@@ -12,7 +18,7 @@ from warp.dtls.epochs import APPLICATION_EPOCH, HANDSHAKE_EPOCH
 from warp.dtls.flights import Acknowledger, Flight, Outgoing, Transmission
 from warp.dtls.fragments import MAX_MESSAGE_SIZE, Fragment, RawMessage, Reassembler, split_fragments
 from warp.dtls.handshake import Expected, Handshake, Steps
-from warp.dtls.messages import KeyUpdate, Message, MessageType, message_name
+from warp.dtls.messages import HandshakeMessage, KeyUpdate, MessageType, message_name
 from warp.dtls.proofs import Verified
 from warp.dtls.protection import Protection13
 from warp.dtls.records import RecordNumber
@@ -25,7 +31,7 @@ MAX_MESSAGES = 2**16
 """`message_seq` has 16 bits, and must not wrap."""
 
 
-class _Running:
+class _Handshaking:
     """The part that is freed when the handshake ends."""
 
     __slots__ = ("expected", "handshake", "steps")
@@ -44,37 +50,37 @@ class Exchange:
         "_acks",
         "_config",
         "_epochs",
+        "_handshaking",
         "_is_client",
         "_mtu",
+        "_negotiated",
         "_next_sequence",
         "_reassembler",
         "_rtt",
-        "_running",
         "_update",
-        "_updating",
         "dropped",
         "flight",
-        "peer_der",
+        "verified",
     )
 
     def __init__(self, handshake: Handshake, mtu: int, rtt: RttEstimator) -> None:
         self.flight: Flight | None = None
-        self.peer_der: bytes | None = None
-        """The peer's certificate, set when the handshake returns its proofs."""
+        self.verified: Verified | None = None
+        """Set when the handshake returns its proofs."""
         self.dropped: str | None = None
         """What was wrong with the last plaintext message that was dropped."""
         self._config = handshake.config
         self._epochs = handshake.epochs
         self._is_client = handshake.is_client
+        self._negotiated = handshake.negotiated
         self._mtu = mtu
         self._rtt = rtt
         self._reassembler = Reassembler()
         self._acks = Acknowledger()
         self._next_sequence = 0
         self._update: KeyUpdate | None = None
-        self._updating = False
-        self._running: _Running | None = _Running(handshake)
-        self._start_flight(handshake.outgoing)
+        self._handshaking: _Handshaking | None = _Handshaking(handshake)
+        self._answer(handshake.outgoing)
 
     @property
     def received(self) -> int:
@@ -84,15 +90,15 @@ class Exchange:
     @property
     def awaited(self) -> str:
         """In words, what would move things on."""
-        if self._running is None:
+        if self._handshaking is None:
             return "ACK"
-        return " or ".join(message_name(each.TYPE) for each in self._running.expected)
+        return " or ".join(message_name(each.TYPE) for each in self._handshaking.expected)
 
     def receive(self, content: bytes, number: RecordNumber, fresh: bool, now: float) -> bool:
         """Take a handshake record, which may be a replay. Returns whether it had anything new."""
         epoch, useful, stored = number[0], False, True
         for fragment in list(split_fragments(content)):  # All of a record, or none.
-            if fragment.sequence < self.received:
+            if fragment.sequence < self._reassembler.next_sequence:
                 stored &= self._on_repeat(fragment, epoch, now)
             elif self._wants(fragment, epoch):
                 useful |= self._reassembler.add(fragment, min(epoch, APPLICATION_EPOCH))
@@ -110,16 +116,15 @@ class Exchange:
 
         After the handshake each direction counts its own epochs, so they are not compared.
         """
-        if self._updating and epoch == HANDSHAKE_EPOCH:
+        flight = self.flight
+        if flight is None or (flight.next_writer and epoch == HANDSHAKE_EPOCH):
             return
-        if self.flight and self.flight.acknowledge(numbers, now):
+        if flight.acknowledge(numbers, now):
             self.flight = None
-            if self._updating:
-                assert isinstance(self._epochs.writer, Protection13)
-                self._epochs.writer = self._epochs.writer.updated()
-                self._updating = False
-            elif self._is_client and self._running is None:
-                self._epochs.drop_handshake_reader()
+            if flight.next_writer:
+                self._epochs.writer = flight.next_writer
+            elif self._is_client and self.verified:
+                self._epochs.discard(HANDSHAKE_EPOCH)
 
     def update_keys(self, *, ask_peer: bool) -> None:
         """The KeyUpdate waits until all that went before is acknowledged (RFC 9147 §5.8.4)."""
@@ -128,7 +133,7 @@ class Exchange:
     def poll_transmit(self, now: float) -> Transmission | None:
         if ack := self._acks.poll(self._epochs.writer, self._mtu, now):
             return ack
-        if self.flight is None and self._running is None:
+        if self.flight is None and self._handshaking is None:
             self._start_update()
         return self.flight.poll(now) if self.flight else None
 
@@ -137,7 +142,7 @@ class Exchange:
 
     def stop(self) -> None:
         """Let go of the handshake's secrets and buffers."""
-        self._running = self.flight = None
+        self._handshaking = self.flight = None
         self._reassembler.forget()
 
     def _wants(self, fragment: Fragment, epoch: int) -> bool:
@@ -145,20 +150,20 @@ class Exchange:
             problem = f"a handshake message is longer than {MAX_MESSAGE_SIZE} bytes"
             self._refuse(Abort(Alert.ILLEGAL_PARAMETER, problem), epoch)
             return False
-        if self._running:
-            return epoch == self._epochs.reader.epoch and self._reassembler.wants(fragment)
+        if self._handshaking:
+            return epoch == self._epochs.read_epoch and self._reassembler.wants(fragment)
         # Only in order, lest the ACK of a KeyUpdate go out before its keys can be read.
         return epoch >= APPLICATION_EPOCH and fragment.sequence == self.received
 
     def _on_repeat(self, fragment: Fragment, epoch: int, now: float) -> bool:
         """Returns whether it calls for an ACK. If our flight answered it, that goes again."""
-        flight, done = self.flight, self._running is None
+        flight, done = self.flight, self._handshaking is None
         if epoch >= APPLICATION_EPOCH or (
             done and epoch == HANDSHAKE_EPOCH and not self._is_client
         ):
             return True
-        if flight and fragment.sequence < flight.answers and not self._updating:
-            flight.ask_again(now)
+        if flight and fragment.sequence < flight.answers and not flight.next_writer:
+            flight.retransmit(now)
             return False
         return not done
 
@@ -167,7 +172,7 @@ class Exchange:
         self._acks.note(number)
         if number[0] < HANDSHAKE_EPOCH:
             return
-        if self._running:
+        if self._handshaking:
             if fresh:  # The rest of the flight is probably on its way.
                 self._acks.schedule(now + max(self._rtt.timeout, self._config.min_retransmit) / 4)
         elif fresh:
@@ -177,25 +182,26 @@ class Exchange:
 
     def _on_answer(self, epoch: int, now: float) -> None:
         """In DTLS 1.3 a part of the answer acknowledges our flight; in 1.2 only all of it does."""
-        if self.flight and self._running:
+        if self.flight and self._handshaking:
             self.flight.sample_rtt(now)
             if epoch == HANDSHAKE_EPOCH:
                 self.flight = None
 
     def _read_messages(self, epoch: int, now: float) -> None:
-        reader = self._epochs.reader
+        read_epoch = self._epochs.read_epoch
         while raw := self._reassembler.take(min(epoch, APPLICATION_EPOCH)):
-            if self._running is None:
+            if self._handshaking is None:
                 self._after_handshake(raw, epoch)
-            elif message := self._decode(raw, self._running.expected, epoch):
+            elif message := self._decode(raw, self._handshaking.expected, epoch):
                 self._reassembler.advance()
-                self._running.handshake.transcript.messages.append(raw)
-                self._resume(self._running, message, now)
-            if self._epochs.reader is not reader or (self._running is None and epoch == 1):
+                self._handshaking.handshake.transcript.messages.append(raw)
+                self._resume(self._handshaking, message, now)
+            ended = self.verified and self._negotiated.version == "1.2"
+            if ended or self._epochs.read_epoch != read_epoch:
                 self._reassembler.forget()  # No message may span a change of keys.
                 return
 
-    def _decode(self, raw: RawMessage, expected: Expected, epoch: int) -> Message | None:
+    def _decode(self, raw: RawMessage, expected: Expected, epoch: int) -> HandshakeMessage | None:
         for message_class in expected:
             if raw.type == message_class.TYPE:
                 try:
@@ -213,10 +219,10 @@ class Exchange:
             raise abort
         self.dropped = abort.reason.message
 
-    def _resume(self, running: _Running, message: Message, now: float) -> None:
-        handshake = running.handshake
+    def _resume(self, state: _Handshaking, message: HandshakeMessage, now: float) -> None:
+        handshake = state.handshake
         try:
-            running.expected = running.steps.send(message)
+            state.expected = state.steps.send(message)
         except StopIteration as end:
             self._complete(handshake, end.value, now)
         except (Abort, DecodeError) as error:
@@ -226,29 +232,32 @@ class Exchange:
                 raise
             problem = f"the peer's {message_name(message.TYPE)} is malformed: {error}"
             raise Abort(Alert.DECODE_ERROR, problem) from error
-        self._start_flight(handshake.outgoing)
+        self._answer(handshake.outgoing)
 
     def _complete(self, handshake: Handshake, verified: Verified, now: float) -> None:
-        self.peer_der = verified.signature.certificate.der
-        self._running = self.flight = self.dropped = None
+        self.verified = verified
+        self._handshaking = self.flight = self.dropped = None
         self._next_sequence = handshake.next_sequence
-        if self._epochs.reader.epoch == APPLICATION_EPOCH:
+        if self._negotiated.version == "1.3":
             self._acks.schedule(now)
 
-    def _start_flight(self, messages: list[Outgoing]) -> None:
+    def _answer(self, messages: list[Outgoing]) -> None:
+        """What the handshake has sent becomes our flight, which acknowledges the peer's."""
         if messages:
-            final = self._running is None and self._epochs.writer.epoch == 1
-            self.flight = Flight(
-                messages,
-                answers=self.received,
-                final=final,
-                mtu=self._mtu,
-                rtt=self._rtt,
-                config=self._config,
-            )
+            final = self.verified is not None and self._negotiated.version == "1.2"
+            self.flight = self._make_flight(messages, final=final)
             messages.clear()
-            if not self._updating:
-                self._acks.clear()
+            self._acks.clear()
+
+    def _make_flight(self, messages: list[Outgoing], *, final: bool = False) -> Flight:
+        return Flight(
+            messages,
+            answers=self.received,
+            final=final,
+            mtu=self._mtu,
+            rtt=self._rtt,
+            config=self._config,
+        )
 
     def _after_handshake(self, raw: RawMessage, epoch: int) -> None:
         self._reassembler.advance()
@@ -271,5 +280,6 @@ class Exchange:
             body = (self._update or KeyUpdate(False)).encode()
             message = RawMessage(MessageType.KEY_UPDATE, self._next_sequence, body)
             self._next_sequence += 1
-            self._update, self._updating = None, True
-            self._start_flight([(writer, message)])
+            self._update = None
+            self.flight = self._make_flight([(writer, message)])
+            self.flight.next_writer = writer.updated()

@@ -26,21 +26,26 @@ UNCOMPRESSED_POINTS = b"\x01\x00"
 NO_RENEGOTIATION = b"\x00"
 """The `renegotiation_info` of a first handshake (RFC 5746 §3.2)."""
 
+_HEADER = struct.Struct("!HH")
+
 
 def encode_extensions(extensions: Mapping[int, bytes]) -> bytes:
     """Also the form of a ClientHello's key shares, which are values by group."""
-    parts = [struct.pack("!HH", key, len(value)) + value for key, value in extensions.items()]
+    parts = [_HEADER.pack(key, len(value)) + value for key, value in extensions.items()]
     return vector(2, b"".join(parts))
 
 
 def read_extensions(reader: Reader) -> Extensions:
-    block = reader.block(2)
+    block, end = reader.vector(2), 0
     extensions: Extensions = {}
-    while block:
-        key, length = divmod(block.uint(4), 0x10000)
+    while end + _HEADER.size <= len(block):
+        key, length = _HEADER.unpack_from(block, end)
         if key in extensions:
             raise DecodeError(f"extension or key share {key} appears twice")
-        extensions[key] = block.take(length)
+        end += _HEADER.size + length
+        extensions[key] = block[end - length : end]
+    if end != len(block):
+        raise DecodeError("an extension or key share is cut short")
     return extensions
 
 

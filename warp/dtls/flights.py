@@ -49,37 +49,37 @@ Outgoing = tuple[Protection, RawMessage | None]
 """A message and the keys to send it with. None is DTLS 1.2's ChangeCipherSpec."""
 
 
-class _Piece(NamedTuple):
-    """The content of one record."""
+class _Unsealed(NamedTuple):
+    """A record, but for its number and protection, which are new in each transmission."""
 
     writer: Protection
     content_type: int
     content: bytes
 
 
-def _cut(messages: Iterable[Outgoing], mtu: int) -> list[_Piece]:
+def _fragment(messages: Iterable[Outgoing], mtu: int) -> list[_Unsealed]:
     """Cut messages so that they fill each datagram. Protected neighbours share a record."""
-    pieces: list[_Piece] = []
+    unsealed: list[_Unsealed] = []
     size = room = min(mtu, MAX_PLAINTEXT)
     for writer, message in messages:
         if message is None:
-            pieces.append(_Piece(writer, CHANGE_CIPHER_SPEC, b"\x01"))
+            unsealed.append(_Unsealed(writer, CHANGE_CIPHER_SPEC, b"\x01"))
             room = (room if room > writer.overhead else size) - writer.overhead - 1
             continue
         offset, left = 0, len(message.body)
         while True:
-            shared = bool(writer.epoch and pieces and pieces[-1].writer is writer)
+            shared = bool(writer.epoch and unsealed and unsealed[-1].writer is writer)
             overhead = fragments.HEADER_SIZE + (0 if shared else writer.overhead)
             if room < overhead + min(left, _MIN_FRAGMENT):
                 room, shared, overhead = size, False, fragments.HEADER_SIZE + writer.overhead
             taken = min(left, room - overhead)
-            before = pieces.pop().content if shared else b""
+            before = unsealed.pop().content if shared else b""
             content = before + message.fragment(offset, taken).encode()
-            pieces.append(_Piece(writer, HANDSHAKE, content))
+            unsealed.append(_Unsealed(writer, HANDSHAKE, content))
             room, offset, left = room - overhead - taken, offset + taken, left - taken
             if not left:
                 break
-    return pieces
+    return unsealed
 
 
 class Flight:
@@ -91,12 +91,13 @@ class Flight:
         "_first_sent",
         "_last_sent",
         "_mtu",
-        "_pieces",
         "_queued",
         "_rtt",
         "_sent",
+        "_unacknowledged",
         "answers",
         "final",
+        "next_writer",
     )
 
     def __init__(
@@ -112,10 +113,12 @@ class Flight:
         self.answers = answers
         """How many of the peer's messages came before this flight."""
         self.final = final
+        self.next_writer: Protection | None = None
+        """For a KeyUpdate: the keys to write with once it is acknowledged."""
         self._mtu = mtu
         self._rtt = rtt
         self._config = config
-        self._pieces = dict(enumerate(_cut(messages, mtu)))
+        self._unacknowledged = dict(enumerate(_fragment(messages, mtu)))
         self._sent: dict[RecordNumber, int] = {}
         self._queued = True
         self._first_sent = self._last_sent = math.inf
@@ -139,7 +142,7 @@ class Flight:
         self._queued = False
         self._first_sent, self._last_sent = min(self._first_sent, now), now
         datagrams = [b""]
-        for index, (writer, content_type, content) in self._pieces.items():
+        for index, (writer, content_type, content) in self._unacknowledged.items():
             self._sent[writer.epoch, writer.sequence] = index
             if len(self._sent) > MAX_REMEMBERED:
                 del self._sent[next(iter(self._sent))]
@@ -157,19 +160,19 @@ class Flight:
     def defer(self, now: float) -> None:
         self._last_sent = now
 
-    def ask_again(self, now: float) -> None:
+    def retransmit(self, now: float) -> None:
         """The peer seems to lack the flight. Within a round trip of sending, that is no news."""
         if now - self._last_sent >= max(self._rtt.smoothed, ACK_INTERVAL):
             self._queued = True
 
     def acknowledge(self, numbers: Iterable[RecordNumber], now: float) -> bool:
         """Take an authentic ACK. Returns whether the whole flight has arrived."""
-        before = len(self._pieces)
+        before = len(self._unacknowledged)
         for number in numbers:
-            self._pieces.pop(self._sent.get(number, -1), None)
-        if 0 < len(self._pieces) < before:
-            self.ask_again(now)
-        return not self._pieces
+            self._unacknowledged.pop(self._sent.get(number, -1), None)
+        if 0 < len(self._unacknowledged) < before:
+            self.retransmit(now)
+        return not self._unacknowledged
 
     def sample_rtt(self, now: float) -> None:
         """The answer has come. It times the path if nothing else has, and the flight went once."""

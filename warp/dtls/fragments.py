@@ -1,13 +1,15 @@
 """Handshake fragments (RFC 9147 §5.2, §5.5): their codec, and putting messages together again."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import NamedTuple
 
-from warp.wire import DecodeError, Reader
+from warp.wire import DecodeError
 
 HEADER_SIZE = 12
 """Type (1 byte), length (3), sequence (2), the fragment's offset (3) and its length (3)."""
 _UINT24 = 0xFFFFFF
+_LENGTH = itemgetter(3)
 
 MAX_MESSAGE_SIZE = 32768
 """The largest handshake message, and so the largest certificate chain."""
@@ -31,13 +33,17 @@ class Fragment(NamedTuple):
 
 def split_fragments(content: bytes) -> Iterator[Fragment]:
     """Yield each fragment in a handshake record. Raises `DecodeError` at a malformed one."""
-    reader = Reader(content)
-    while reader:
-        header = reader.uint(HEADER_SIZE)
+    end = 0
+    while end < len(content):
+        start = end + HEADER_SIZE
+        header = int.from_bytes(content[end:start])
         length, offset, size = header >> 64 & _UINT24, header >> 24 & _UINT24, header & _UINT24
+        end = start + size
+        if end > len(content):
+            raise DecodeError("a fragment is cut short")
         if offset + size > length:
             raise DecodeError("a fragment reaches past the end of its message")
-        yield Fragment(header >> 88, length, header >> 48 & 0xFFFF, offset, reader.take(size))
+        yield Fragment(header >> 88, length, header >> 48 & 0xFFFF, offset, content[start:end])
 
 
 class RawMessage(NamedTuple):
@@ -78,11 +84,12 @@ class Reassembler:
     fragment cannot take the place of the real message. When room runs out, the oldest goes.
     """
 
-    __slots__ = ("_partials", "next_sequence")
+    __slots__ = ("_buffered", "next_sequence")
 
     def __init__(self) -> None:
         self.next_sequence = 0
-        self._partials: dict[tuple[int, int, int, int], Partial] = {}
+        self._buffered: dict[tuple[int, int, int, int], Partial | bytes] = {}
+        """A message that came in one fragment, as most do, is just its body."""
 
     def wants(self, fragment: Fragment) -> bool:
         ahead = fragment.sequence - self.next_sequence
@@ -92,33 +99,43 @@ class Reassembler:
         """Returns whether the fragment was wanted, and brought anything new."""
         if not self.wants(fragment):
             return False
-        key = fragment.sequence, epoch, fragment.type, fragment.length
-        if partial := self._partials.get(key):
-            return partial.add(fragment.offset, fragment.data)
-        self._make_room(fragment.length)
-        self._partials[key] = partial = Partial(fragment.length)
-        partial.add(fragment.offset, fragment.data)
+        message_type, length, sequence, offset, data = fragment
+        key = sequence, epoch, message_type, length
+        if (known := self._buffered.get(key)) is not None:
+            return isinstance(known, Partial) and known.add(offset, data)
+        self._make_room(length)
+        if len(data) == length:
+            self._buffered[key] = data
+        else:
+            self._buffered[key] = partial = Partial(length)
+            partial.add(offset, data)
         return True
 
     def take(self, epoch: int) -> RawMessage | None:
         """Remove the next message, if it came whole in `epoch`. Call `advance` to accept it."""
-        for key, partial in self._partials.items():
-            if key[0] == self.next_sequence and key[1] == epoch and not partial.missing:
-                del self._partials[key]
-                return RawMessage(key[2], key[0], bytes(partial.body))
+        for key, body in self._buffered.items():
+            if key[0] == self.next_sequence and key[1] == epoch:
+                if isinstance(body, Partial):
+                    if body.missing:
+                        continue
+                    body = bytes(body.body)
+                del self._buffered[key]
+                return RawMessage(key[2], key[0], body)
         return None
 
     def advance(self) -> None:
+        for key in list(self._buffered):
+            if key[0] == self.next_sequence:
+                del self._buffered[key]
         self.next_sequence += 1
-        self._partials = {k: v for k, v in self._partials.items() if k[0] >= self.next_sequence}
 
     def forget(self) -> None:
-        self._partials = {}
+        self._buffered = {}
 
     def _make_room(self, length: int) -> None:
-        partials = self._partials
-        while partials and (
-            len(partials) >= MAX_BUFFERED_MESSAGES
-            or length + sum(key[3] for key in partials) > MAX_BUFFERED_BYTES
+        buffered = self._buffered
+        while buffered and (
+            len(buffered) >= MAX_BUFFERED_MESSAGES
+            or length + sum(map(_LENGTH, buffered)) > MAX_BUFFERED_BYTES
         ):
-            del partials[next(iter(partials))]
+            del buffered[next(iter(buffered))]

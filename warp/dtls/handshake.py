@@ -17,7 +17,7 @@ from warp.dtls.extensions import Extension, Extensions, decode_use_srtp, encode_
 from warp.dtls.flights import Outgoing
 from warp.dtls.fragments import RawMessage
 from warp.dtls.groups import Group, Share
-from warp.dtls.messages import CertificateVerify, ClientHello, Message
+from warp.dtls.messages import CertificateVerify, ClientHello, HandshakeMessage
 from warp.dtls.schedule import Exporter13, Schedule12
 from warp.dtls.signatures import SCHEMES
 from warp.dtls.suites import Suite, Version
@@ -26,9 +26,9 @@ from warp.parameters import Fingerprint
 from warp.wire import Entropy
 
 T = TypeVar("T")
-M = TypeVar("M", bound=Message)
+M = TypeVar("M", bound=HandshakeMessage)
 
-Expected = tuple[type[Message], ...]
+Expected = tuple[type[HandshakeMessage], ...]
 Steps = Generator[Expected, Any, T]
 
 DOWNGRADE = b"DOWNGRD\x01"
@@ -45,6 +45,7 @@ def expect(*classes: type[M]) -> Steps[M]:
 class Negotiated:
     """Filled in as the handshake goes. It is all that outlives it, beside the keys."""
 
+    version: Version | None = None
     suite: Suite | None = None
     group: Group | None = None
     srtp_profile: int | None = None
@@ -67,7 +68,7 @@ class Handshake:
     """What has been sent since the last wait. It leaves as one flight."""
     next_sequence: int = 0
 
-    def send(self, message: Message) -> None:
+    def send(self, message: HandshakeMessage) -> None:
         raw = RawMessage(message.TYPE, self.next_sequence, message.encode())
         self.next_sequence += 1
         self.transcript.messages.append(raw)

@@ -23,6 +23,7 @@ from warp.dtls.suites import DTLS_1_0, DTLS_1_2, DTLS_1_3, VERSIONS, Version
 _DOWNGRADES = (DOWNGRADE, b"DOWNGRD\x00")
 """A client looks for both marks, whichever version it got (RFC 8446 §4.1.3)."""
 _FALLBACK_SCSV = 0x5600
+_SCHEMES = encode_ids(SCHEMES)
 _VERSION_NAMES = {DTLS_1_0: "1.0", DTLS_1_2: "1.2", DTLS_1_3: "1.3"}
 
 
@@ -44,6 +45,7 @@ def run_client(handshake: Handshake) -> Steps[Verified]:
     assert isinstance(answer, ServerHello)
 
     version = _accept_version(answer, versions)
+    handshake.negotiated.version = version
     if version == "1.2" and newest == "1.3" and answer.random.endswith(_DOWNGRADES):
         raise illegal("both sides have DTLS 1.3, but the server was made to choose 1.2")
     suite = next((s for s in handshake.config.suites_for(version) if s.id == answer.suite), None)
@@ -64,6 +66,7 @@ def run_server(handshake: Handshake) -> Steps[Verified]:
         names = [name for number, name in _VERSION_NAMES.items() if number in offered]
         message = f"the client offers DTLS {' and '.join(names) or 'of an unknown version'}"
         raise incompatible(f"{message}; we have {' and '.join(ours)}", Alert.PROTOCOL_VERSION)
+    handshake.negotiated.version = version
     if version == "1.3":
         return (yield from server13.run(handshake, hello))
     if "1.3" in ours and _FALLBACK_SCSV in hello.suites:  # RFC 7507 §3
@@ -88,7 +91,7 @@ def _make_hello(
     groups = dict.fromkeys([*shares, *(group.id for group in others)])
     extensions: Extensions = {
         Extension.SUPPORTED_GROUPS: encode_ids(groups),
-        Extension.SIGNATURE_ALGORITHMS: encode_ids(SCHEMES),
+        Extension.SIGNATURE_ALGORITHMS: _SCHEMES,
     }
     if config.srtp_profiles:
         extensions[Extension.USE_SRTP] = encode_use_srtp(config.srtp_profiles)

@@ -53,7 +53,7 @@ def message_name(message_type: int) -> str:
         return f"message {message_type}"
 
 
-class Message:
+class HandshakeMessage:
     TYPE: ClassVar[MessageType]
 
     @classmethod
@@ -79,7 +79,7 @@ def _read_session_id(reader: Reader) -> bytes:
 
 
 @dataclass
-class ClientHello(Message):
+class ClientHello(HandshakeMessage):
     """The properties decode an extension each, and can raise `DecodeError`."""
 
     TYPE = MessageType.CLIENT_HELLO
@@ -137,7 +137,7 @@ class ClientHello(Message):
 
 
 @dataclass
-class ServerHello(Message):
+class ServerHello(HandshakeMessage):
     """Also a HelloRetryRequest. The properties can raise `DecodeError`."""
 
     TYPE = MessageType.SERVER_HELLO
@@ -188,7 +188,7 @@ class ServerHello(Message):
 
 
 @dataclass
-class HelloVerifyRequest(Message):
+class HelloVerifyRequest(HandshakeMessage):
     TYPE = MessageType.HELLO_VERIFY_REQUEST
     cookie: bytes
     version: int = DTLS_1_0
@@ -202,7 +202,7 @@ class HelloVerifyRequest(Message):
 
 
 @dataclass
-class EncryptedExtensions(Message):
+class EncryptedExtensions(HandshakeMessage):
     TYPE = MessageType.ENCRYPTED_EXTENSIONS
     extensions: Extensions
 
@@ -215,7 +215,7 @@ class EncryptedExtensions(Message):
 
 
 @dataclass
-class CertificateRequest13(Message):
+class CertificateRequest13(HandshakeMessage):
     TYPE = MessageType.CERTIFICATE_REQUEST
     extensions: Extensions
     context: bytes = b""
@@ -229,7 +229,7 @@ class CertificateRequest13(Message):
 
 
 @dataclass
-class CertificateRequest12(Message):
+class CertificateRequest12(HandshakeMessage):
     TYPE = MessageType.CERTIFICATE_REQUEST
     key_types: bytes
     schemes: tuple[int, ...]
@@ -244,7 +244,7 @@ class CertificateRequest12(Message):
 
 
 @dataclass
-class Certificate13(Message):
+class Certificate13(HandshakeMessage):
     TYPE = MessageType.CERTIFICATE
     chain: tuple[bytes, ...]
     """DER certificates, the sender's own first. Their extensions are skipped."""
@@ -264,7 +264,7 @@ class Certificate13(Message):
 
 
 @dataclass
-class Certificate12(Message):
+class Certificate12(HandshakeMessage):
     TYPE = MessageType.CERTIFICATE
     chain: tuple[bytes, ...]
 
@@ -280,7 +280,7 @@ class Certificate12(Message):
 
 
 @dataclass
-class CertificateVerify(Message):
+class CertificateVerify(HandshakeMessage):
     TYPE = MessageType.CERTIFICATE_VERIFY
     scheme: int
     signature: bytes
@@ -299,7 +299,7 @@ def ecdh_parameters(group: int, public: bytes) -> bytes:
 
 
 @dataclass
-class ServerKeyExchange(Message):
+class ServerKeyExchange(HandshakeMessage):
     TYPE = MessageType.SERVER_KEY_EXCHANGE
     group: int
     public: bytes
@@ -316,7 +316,7 @@ class ServerKeyExchange(Message):
 
 
 @dataclass
-class ServerHelloDone(Message):
+class ServerHelloDone(HandshakeMessage):
     TYPE = MessageType.SERVER_HELLO_DONE
 
     @classmethod
@@ -328,7 +328,7 @@ class ServerHelloDone(Message):
 
 
 @dataclass
-class ClientKeyExchange(Message):
+class ClientKeyExchange(HandshakeMessage):
     TYPE = MessageType.CLIENT_KEY_EXCHANGE
     public: bytes
 
@@ -341,7 +341,7 @@ class ClientKeyExchange(Message):
 
 
 @dataclass
-class Finished(Message):
+class Finished(HandshakeMessage):
     TYPE = MessageType.FINISHED
     verify_data: bytes
 
@@ -354,7 +354,7 @@ class Finished(Message):
 
 
 @dataclass
-class KeyUpdate(Message):
+class KeyUpdate(HandshakeMessage):
     TYPE = MessageType.KEY_UPDATE
     update_requested: bool
 

@@ -7,7 +7,7 @@ connected in no other way. So a path that skips a check does not pass the type c
 import hmac
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import TypeAlias, cast
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -33,7 +33,7 @@ class PinnedCertificate:
 class ValidSignature:
     """The holder of that certificate's key took part in this handshake."""
 
-    certificate: PinnedCertificate
+    der: bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,9 +42,13 @@ class ValidFinished:
 
 
 @dataclass(frozen=True, slots=True)
-class Verified:
+class ByCertificate:
     signature: ValidSignature
     finished: ValidFinished
+
+
+Verified: TypeAlias = ByCertificate
+"""The ways in which a peer can have been authenticated."""
 
 
 def verify_certificate(chain: Sequence[bytes], pins: Sequence[Fingerprint]) -> PinnedCertificate:
@@ -82,7 +86,7 @@ def verify_signature(
         raise illegal(f"the peer's key may not sign with scheme {signed.scheme:#06x}")
     if not scheme.verifies(certificate.key, signed.signature, data):
         raise Abort(Alert.DECRYPT_ERROR, "the peer's signature is wrong", "dtls-bad-signature")
-    return ValidSignature(certificate)
+    return ValidSignature(certificate.der)
 
 
 def verify_finished(finished: Finished, expected: bytes) -> ValidFinished:

@@ -22,7 +22,9 @@ _WINDOW_MASK = (1 << REPLAY_WINDOW) - 1
 _TAG_SIZE = 16
 _SAMPLE_SIZE = 16
 _UNIFIED_HEADER = struct.Struct("!BHH")
+_UNIFIED_FLAGS = records.UNIFIED | records.LONG_SEQUENCE | records.HAS_LENGTH
 _ASSOCIATED_DATA_12 = struct.Struct("!QBHH")
+_ECB = modes.ECB()
 _BYTES = [bytes([value]) for value in range(256)]
 
 
@@ -30,6 +32,9 @@ class Protection:
     """Epoch 0, which protects nothing; and the numbering that all epochs share."""
 
     __slots__ = ("_seen", "epoch", "overhead", "sequence")
+
+    unified = False
+    """Whether its records have DTLS 1.3's unified header."""
 
     def __init__(self, epoch: int = 0, overhead: int = HEADER.size) -> None:
         self.epoch = epoch
@@ -67,16 +72,17 @@ class Protection13(Protection):
 
     __slots__ = ("_aead", "_first", "_iv", "_mask", "_secret", "_suite")
 
+    unified = True
+
     def __init__(self, suite: Suite, secret: bytes, epoch: int) -> None:
         """`secret` is the traffic secret, as in a key log."""
         super().__init__(epoch, _UNIFIED_HEADER.size + 1 + _TAG_SIZE)
         self._suite = suite
         self._secret = secret
-        self._aead = _aead(suite, expand_label(suite, secret, b"key", length=suite.key_size))
-        self._iv = int.from_bytes(expand_label(suite, secret, b"iv", length=12))
-        self._mask = _masker(suite, expand_label(suite, secret, b"sn", length=suite.key_size))
-        flags = records.UNIFIED | records.LONG_SEQUENCE | records.HAS_LENGTH
-        self._first = flags | epoch & records.EPOCH_BITS
+        self._aead = _aead(suite, expand_label(suite, secret, b"key", b"", suite.key_size))
+        self._iv = int.from_bytes(expand_label(suite, secret, b"iv", b"", 12))
+        self._mask = _masker(suite, expand_label(suite, secret, b"sn", b"", suite.key_size))
+        self._first = _UNIFIED_FLAGS | epoch & records.EPOCH_BITS
 
     def updated(self) -> "Protection13":
         """The next epoch's protection, after a KeyUpdate (RFC 8446 §7.2)."""
@@ -101,11 +107,11 @@ class Protection13(Protection):
             return None
         mask = self._mask(body[:_SAMPLE_SIZE])
         clear = bytearray(header)
-        low = clear[1] = header[1] ^ mask[0]
+        clear[1] = low = header[1] ^ mask[0]
         span = 0x100
         if header[0] & records.LONG_SEQUENCE:
-            clear[2] ^= mask[1]
-            low, span = low << 8 | clear[2], 0x10000
+            clear[2] = lowest_byte = header[2] ^ mask[1]
+            low, span = low << 8 | lowest_byte, 0x10000
         # RFC 9147 §4.2.2: the number with these low bits that is closest to the expected one.
         lowest = self.sequence - (span >> 1)
         sequence = lowest + (low - lowest) % span if lowest > 0 else low
@@ -159,7 +165,7 @@ def _aead(suite: Suite, key: bytes) -> AESGCM | ChaCha20Poly1305:
 def _masker(suite: Suite, key: bytes) -> Callable[[bytes], bytes]:
     """From a sample of ciphertext to the mask of its sequence number (RFC 9147 §4.2.3)."""
     if not suite.chacha:
-        return Cipher(algorithms.AES(key), modes.ECB()).encryptor().update
+        return Cipher(algorithms.AES(key), _ECB).encryptor().update
     stream = Cipher(algorithms.ChaCha20(key, bytes(_SAMPLE_SIZE)), None).encryptor()
 
     def mask(sample: bytes) -> bytes:

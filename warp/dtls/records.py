@@ -26,6 +26,7 @@ CONNECTION_ID = 0x10
 LONG_SEQUENCE = 0x08
 HAS_LENGTH = 0x04
 EPOCH_BITS = 0x03
+_UNIFIED_WITHOUT_ID = UNIFIED_MASK | CONNECTION_ID
 
 RecordNumber = tuple[int, int]
 """An epoch and a sequence number, both in full."""
@@ -49,7 +50,7 @@ def split_records(datagram: bytes) -> Iterator[Record]:
     start, size = 0, len(datagram)
     while start < size:
         first = datagram[start]
-        if first & (UNIFIED_MASK | CONNECTION_ID) == UNIFIED:
+        if first & _UNIFIED_WITHOUT_ID == UNIFIED:
             content_type, epoch, sequence = None, first & EPOCH_BITS, None
             body = start + (3 if first & LONG_SEQUENCE else 2)
             end = size
@@ -67,7 +68,8 @@ def split_records(datagram: bytes) -> Iterator[Record]:
             raise DecodeError(f"no record header at offset {start}")
         if not body <= end <= size:
             raise DecodeError(f"the record at offset {start} is cut short")
-        yield Record(content_type, epoch, sequence, datagram[start:body], datagram[body:end])
+        fields = content_type, epoch, sequence, datagram[start:body], datagram[body:end]
+        yield tuple.__new__(Record, fields)  # Half the cost of `Record(...)`, for every packet.
         start = end
 
 

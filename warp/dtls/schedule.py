@@ -1,4 +1,10 @@
-"""Key schedules: DTLS 1.3's (RFC 8446 §7.1, RFC 9147 §5.9) and DTLS 1.2's (RFC 5246 §5, §6.3)."""
+"""Key schedules: DTLS 1.3's (RFC 8446 §7.1, RFC 9147 §5.9) and DTLS 1.2's (RFC 5246 §5, §6.3).
+
+DTLS 1.3's has three stages. Each takes in one secret, and only the stage before can make it:
+
+    EarlySecret  --(EC)DHE-->  HandshakeSecret  ----->  MasterSecret
+                               epoch 2                  epoch 3, the exporter
+"""
 
 import functools
 import hashlib
@@ -16,43 +22,67 @@ def digest(suite: Suite, data: bytes) -> bytes:
 
 
 def expand_label(
-    suite: Suite, secret: bytes, label: bytes, context: bytes = b"", length: int | None = None
+    suite: Suite, secret: bytes, label: bytes, context: bytes = b"", length: int = 0
 ) -> bytes:
     """HKDF-Expand-Label. The length is by default the hash's."""
-    length = suite.hash.digest_size if length is None else length
-    info = b"%b%cdtls13%b%c%b" % (length.to_bytes(2), 6 + len(label), label, len(context), context)
+    length = length or suite.hash.digest_size
+    info = _hkdf_label(length, label, len(context)) + context
     return HKDFExpand(suite.hash, length, info).derive(secret)
 
 
-class Secrets(NamedTuple):
-    """The traffic secrets of one DTLS 1.3 epoch."""
+@functools.lru_cache
+def _hkdf_label(length: int, label: bytes, context_size: int) -> bytes:
+    """HkdfLabel, up to its context."""
+    return length.to_bytes(2) + vector(1, b"dtls13" + label) + context_size.to_bytes(1)
 
-    client: bytes
-    server: bytes
+
+class EarlySecret:
+    """The first stage."""
+
+    __slots__ = ("_salt",)
+
+    def __init__(self, suite: Suite, key: bytes) -> None:
+        self._salt = _derive(suite, HKDF.extract(suite.hash, None, key))
+
+    @staticmethod
+    @functools.lru_cache
+    def without_psk(suite: Suite) -> "EarlySecret":
+        return EarlySecret(suite, _zeros(suite))
+
+    def advance(self, suite: Suite, shared_secret: bytes, hello_hash: bytes) -> "HandshakeSecret":
+        """`hello_hash` covers the transcript up to the ServerHello."""
+        secret = HKDF.extract(suite.hash, self._salt, shared_secret)
+        return HandshakeSecret(suite, secret, hello_hash)
 
 
-class Schedule13:
-    """From the key exchange's shared secret on. There is never a pre-shared key."""
+class HandshakeSecret:
+    """The second stage. `client` and `server` are the traffic secrets of epoch 2."""
 
-    __slots__ = ("_handshake_secret", "_suite", "handshake")
+    __slots__ = ("_salt", "_suite", "client", "server")
 
-    def __init__(self, suite: Suite, shared_secret: bytes, hello_hash: bytes) -> None:
+    def __init__(self, suite: Suite, secret: bytes, hello_hash: bytes) -> None:
         self._suite = suite
-        self._handshake_secret = secret = HKDF.extract(suite.hash, _salt(suite), shared_secret)
-        self.handshake = Secrets(
-            expand_label(suite, secret, b"c hs traffic", hello_hash),
-            expand_label(suite, secret, b"s hs traffic", hello_hash),
-        )
+        self._salt = _derive(suite, secret)
+        self.client = expand_label(suite, secret, b"c hs traffic", hello_hash)
+        self.server = expand_label(suite, secret, b"s hs traffic", hello_hash)
 
-    def application(self, finished_hash: bytes) -> tuple[Secrets, "Exporter13"]:
+    def advance(self, finished_hash: bytes) -> "MasterSecret":
         """`finished_hash` covers the transcript up to the server's Finished."""
         suite = self._suite
-        master = HKDF.extract(suite.hash, _derive(suite, self._handshake_secret), _zeros(suite))
-        secrets = Secrets(
-            expand_label(suite, master, b"c ap traffic", finished_hash),
-            expand_label(suite, master, b"s ap traffic", finished_hash),
+        return MasterSecret(
+            suite, HKDF.extract(suite.hash, self._salt, _zeros(suite)), finished_hash
         )
-        return secrets, Exporter13(suite, expand_label(suite, master, b"exp master", finished_hash))
+
+
+class MasterSecret:
+    """The last stage. `client` and `server` are the traffic secrets of epoch 3."""
+
+    __slots__ = ("client", "exporter", "server")
+
+    def __init__(self, suite: Suite, secret: bytes, finished_hash: bytes) -> None:
+        self.client = expand_label(suite, secret, b"c ap traffic", finished_hash)
+        self.server = expand_label(suite, secret, b"s ap traffic", finished_hash)
+        self.exporter = Exporter13(suite, expand_label(suite, secret, b"exp master", finished_hash))
 
 
 def finished13(suite: Suite, traffic_secret: bytes, transcript_hash: bytes) -> bytes:
@@ -71,7 +101,7 @@ class Exporter13:
 
     def export(self, label: bytes, length: int, context: bytes | None) -> bytes:
         secret = _derive(self._suite, self.secret, label)
-        context_hash = digest(self._suite, context or b"")
+        context_hash = digest(self._suite, context) if context else _empty_hash(self._suite)
         return expand_label(self._suite, secret, b"exporter", context_hash, length)
 
 
@@ -79,18 +109,14 @@ def _zeros(suite: Suite) -> bytes:
     return bytes(suite.hash.digest_size)
 
 
+@functools.lru_cache
+def _empty_hash(suite: Suite) -> bytes:
+    return digest(suite, b"")
+
+
 def _derive(suite: Suite, secret: bytes, label: bytes = b"derived") -> bytes:
-    return expand_label(suite, secret, label, digest(suite, b""))
-
-
-_salts: dict[int, bytes] = {}
-
-
-def _salt(suite: Suite) -> bytes:
-    """Without a pre-shared key, the schedule's first stage depends on the suite alone."""
-    if suite.id not in _salts:
-        _salts[suite.id] = _derive(suite, HKDF.extract(suite.hash, None, _zeros(suite)))
-    return _salts[suite.id]
+    """Derive-Secret, over no messages."""
+    return expand_label(suite, secret, label, _empty_hash(suite))
 
 
 def prf(suite: Suite, secret: bytes, label: bytes, seed: bytes, length: int) -> bytes:

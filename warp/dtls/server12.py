@@ -4,7 +4,7 @@ It sends no HelloVerifyRequest: ICE has already shown that the client can receiv
 """
 
 from warp.dtls.alerts import illegal
-from warp.dtls.common12 import CERTIFICATE_TYPES, Keyed12, check_hello
+from warp.dtls.common12 import CERTIFICATE_TYPES, Handshake12, check_hello
 from warp.dtls.extensions import NO_RENEGOTIATION, UNCOMPRESSED_POINTS, Extension, Extensions
 from warp.dtls.groups import GROUPS_BY_NAME
 from warp.dtls.handshake import DOWNGRADE, Handshake, Steps, expect, finish_share
@@ -19,7 +19,7 @@ from warp.dtls.messages import (
     ServerKeyExchange,
     ecdh_parameters,
 )
-from warp.dtls.proofs import Verified, verify_certificate, verify_signature
+from warp.dtls.proofs import ByCertificate, Verified, verify_certificate, verify_signature
 from warp.dtls.signatures import SCHEMES
 
 _RENEGOTIATION_SCSV = 0x00FF
@@ -47,12 +47,12 @@ def run(handshake: Handshake, hello: ClientHello, *, downgraded: bool) -> Steps[
 
     pinned = verify_certificate((yield from expect(Certificate12)).chain, handshake.fingerprints)
     exchange = yield from expect(ClientKeyExchange)
-    keyed = Keyed12(handshake, suite, finish_share(share, exchange.public), random)
+    keyed = Handshake12(handshake, suite, finish_share(share, exchange.public), random)
     signed = handshake.transcript.encode12()
     signature = verify_signature(pinned, (yield from expect(CertificateVerify)), signed, "1.2")
     finished = yield from keyed.await_finished()
     keyed.send_finished()
-    return Verified(signature, finished)
+    return ByCertificate(signature, finished)
 
 
 def _extensions(hello: ClientHello) -> Extensions:

@@ -6,7 +6,7 @@ application's until the client is verified.
 """
 
 from warp.dtls.alerts import Abort, Alert, illegal
-from warp.dtls.common13 import Keyed13
+from warp.dtls.common13 import Handshake13
 from warp.dtls.extensions import Extension, Extensions, encode_ids
 from warp.dtls.groups import Group
 from warp.dtls.handshake import Handshake, Steps, expect
@@ -42,7 +42,7 @@ def run(handshake: Handshake, hello: ClientHello) -> Steps[Verified]:
     public, shared_secret = handshake.answer_share(group, shares[group.id])
     handshake.send(_server_hello(handshake.entropy(32), suite, group, vector(2, public)))
 
-    keyed = Keyed13(handshake, suite, shared_secret)
+    keyed = Handshake13(handshake, suite, shared_secret)
     handshake.send(EncryptedExtensions(handshake.choose_srtp(hello)))
     handshake.send(_REQUEST)
     keyed.send_certificate(hello.schemes)

@@ -1,6 +1,7 @@
 """Signature schemes (RFC 8446 §4.2.3), and which keys may use them in which version."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
@@ -33,7 +34,7 @@ def key_kind(key: object) -> KeyKind:
     )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Scheme:
     id: int
     hash: hashes.HashAlgorithm
@@ -49,18 +50,22 @@ class Scheme:
 
     def sign(self, key: PrivateKey, data: bytes) -> bytes:
         if isinstance(key, ec.EllipticCurvePrivateKey):
-            return key.sign(data, ec.ECDSA(self.hash))
+            return key.sign(data, self._ecdsa)
         return key.sign(data, self._padding(), self.hash)
 
     def verifies(self, key: PublicKey, signature: bytes, data: bytes) -> bool:
         try:
             if isinstance(key, ec.EllipticCurvePublicKey):
-                key.verify(signature, data, ec.ECDSA(self.hash))
+                key.verify(signature, data, self._ecdsa)
             else:
                 key.verify(signature, data, self._padding(), self.hash)
         except InvalidSignature:
             return False
         return True
+
+    @cached_property
+    def _ecdsa(self) -> ec.ECDSA:
+        return ec.ECDSA(self.hash)
 
     def _padding(self) -> padding.AsymmetricPadding:
         if self.pss:

@@ -15,33 +15,37 @@ VERSIONS: dict[Version, int] = {"1.3": DTLS_1_3, "1.2": DTLS_1_2}
 """Newest first. On the wire, a newer version has a smaller number."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Suite:
     id: int
     name: str
+    version: Version
     key_size: int
     hash: hashes.HashAlgorithm
-    chacha: bool = False
+    chacha: bool
     """ChaCha20-Poly1305; otherwise AES-GCM."""
-    key_type: KeyType | None = None
+    key_type: KeyType | None
     """The server's kind of key, which only DTLS 1.2 ties to the suite."""
 
-    @property
-    def version(self) -> Version:
-        return "1.2" if self.key_type else "1.3"
+
+def _suite(suite_id: int, name: str, key_type: KeyType | None = None) -> Suite:
+    """The IANA name says which cipher and hash it has."""
+    key_size = 16 if "AES_128" in name else 32
+    algorithm = hashes.SHA384() if name.endswith("SHA384") else hashes.SHA256()
+    version: Version = "1.2" if key_type else "1.3"
+    return Suite(suite_id, name, version, key_size, algorithm, "CHACHA20" in name, key_type)
 
 
-_SHA256, _SHA384 = hashes.SHA256(), hashes.SHA384()
 _SUITES = (
-    Suite(0x1301, "TLS_AES_128_GCM_SHA256", 16, _SHA256),
-    Suite(0x1302, "TLS_AES_256_GCM_SHA384", 32, _SHA384),
-    Suite(0x1303, "TLS_CHACHA20_POLY1305_SHA256", 32, _SHA256, True),
-    Suite(0xC02B, "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256", 16, _SHA256, False, "ECDSA"),
-    Suite(0xC02F, "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", 16, _SHA256, False, "RSA"),
-    Suite(0xC02C, "TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384", 32, _SHA384, False, "ECDSA"),
-    Suite(0xC030, "TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384", 32, _SHA384, False, "RSA"),
-    Suite(0xCCA9, "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256", 32, _SHA256, True, "ECDSA"),
-    Suite(0xCCA8, "TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256", 32, _SHA256, True, "RSA"),
+    _suite(0x1301, "TLS_AES_128_GCM_SHA256"),
+    _suite(0x1302, "TLS_AES_256_GCM_SHA384"),
+    _suite(0x1303, "TLS_CHACHA20_POLY1305_SHA256"),
+    _suite(0xC02B, "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256", "ECDSA"),
+    _suite(0xC02F, "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", "RSA"),
+    _suite(0xC02C, "TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384", "ECDSA"),
+    _suite(0xC030, "TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384", "RSA"),
+    _suite(0xCCA9, "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256", "ECDSA"),
+    _suite(0xCCA8, "TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256", "RSA"),
 )
 SUITES = {suite.id: suite for suite in _SUITES}
 SUITES_BY_NAME = {suite.name: suite for suite in _SUITES}

@@ -1,6 +1,7 @@
 """The messages of a handshake so far, in the form that each version hashes and signs."""
 
-from cryptography.hazmat.primitives.hashes import Hash
+import hashlib
+from typing import Any
 
 from warp.dtls.fragments import RawMessage
 from warp.dtls.messages import MessageType
@@ -15,16 +16,16 @@ class Transcript:
 
     def __init__(self) -> None:
         self.messages: list[RawMessage] = []
-        self._hash: Hash | None = None
+        self._hash: Any = None
         self._hashed = 0
 
     def hash(self, suite: Suite) -> bytes:
-        self._hash = self._hash or Hash(suite.hash)
+        self._hash = self._hash or hashlib.new(suite.hash.name)
         encode = _encode13 if suite.version == "1.3" else _encode12
         for message in self.messages[self._hashed :]:
             self._hash.update(encode(message))
         self._hashed = len(self.messages)
-        return self._hash.copy().finalize()
+        return bytes(self._hash.digest())
 
     def encode12(self) -> bytes:
         """What a DTLS 1.2 client signs."""
@@ -38,7 +39,8 @@ class Transcript:
 
 def _encode13(message: RawMessage) -> bytes:
     """Without the fields that TLS lacks (RFC 9147 §5.2)."""
-    return (message.type << 24 | len(message.body)).to_bytes(4) + message.body
+    message_type, _, body = message
+    return (message_type << 24 | len(body)).to_bytes(4) + body
 
 
 def _encode12(message: RawMessage) -> bytes:
