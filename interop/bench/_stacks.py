@@ -2,11 +2,14 @@
 
 Both ends of a call live in this process and talk over loopback UDP sockets, with SDP as text, one
 pre-negotiated channel, and X25519MLKEM768, which is what aiortc's OpenSSL agrees with itself.
+Both ends are full ICE agents, each with a socket and a certificate made for this call alone, since
+aiortc can do no other. One end hangs up, and the other notices.
 """
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from typing import Any, Protocol, TypeVar
 from unittest import mock
 
@@ -16,10 +19,11 @@ from warp.session import Session
 
 GROUP = "X25519MLKEM768"
 LOOPBACK = "127.0.0.1"
+SHARED = "ours, to a lite server with one port and certificate"
 
 _HIGH_WATER = 256 * 1024
-_CLIENT = Config().replace(dtls__key_shares=(GROUP,))
-_SERVER = Config.server()
+_EMPTY_REPORT = bytes.fromhex("80c9000100000001")
+_CONFIG = Config().replace(dtls__key_shares=(GROUP,))
 
 T = TypeVar("T")
 Edit = Callable[[str], str]
@@ -35,15 +39,47 @@ Stack = Callable[[Edit], AbstractAsyncContextManager[tuple[End, End]]]
 
 
 @asynccontextmanager
-async def ours(edit: Edit = str) -> AsyncIterator[tuple[End, End]]:
-    """As with aiortc, each end has a socket and a certificate made for this call alone."""
+async def ours(edit: Edit = str, *, srtp: bool = False) -> AsyncIterator[tuple[End, End]]:
+    """With `srtp` both ends make their SRTP sessions, as aiortc does for a call without media."""
     async with await aio.Port.open([LOOPBACK]) as a, await aio.Port.open([LOOPBACK]) as b:
-        client, server = aio.Call(a, Session(_CLIENT)), aio.Call(b, Session(_SERVER))
+        client, server = aio.Call(a, Session(_CONFIG)), aio.Call(b, Session(_CONFIG))
         ends = client.open_channel(id=0), server.open_channel(id=0)
         client.accept_answer(edit(server.accept_offer(edit(client.create_offer()))))
-        await _greet(*ends)
-        assert client.features.group == GROUP
+        await _establish(client, server, srtp)
         yield ends
+        client.abort()
+        await server.wait_closed()
+
+
+@asynccontextmanager
+async def shared_server(*, srtp: bool = False) -> AsyncIterator[Stack]:
+    """Our stack as it is deployed, which is less work than aiortc's: a row of its own."""
+    async with aio.listen(LOOPBACK) as listener:
+        yield partial(_call_listener, listener, srtp)
+
+
+@asynccontextmanager
+async def _call_listener(
+    listener: aio.Listener, srtp: bool, edit: Edit
+) -> AsyncIterator[tuple[End, End]]:
+    async with await aio.Port.open([LOOPBACK]) as port:
+        client = aio.Call(port, Session(_CONFIG))
+        client.open_channel(id=0)
+        answer, server = listener.answer(edit(client.create_offer()), channel_id=0)
+        client.accept_answer(edit(answer))
+        await _establish(client, server, srtp)
+        yield client.channel, server.channel
+        client.abort()
+        await server.wait_closed()
+
+
+async def _establish(client: aio.Call, server: aio.Call, srtp: bool) -> None:
+    await _greet(client.channel, server.channel)
+    assert client.features.group == GROUP
+    if srtp:
+        for call in client, server:
+            call.session.transport.send_rtcp(_EMPTY_REPORT)
+            call.port.wake(call.session)
 
 
 class _AiortcEnd:
@@ -52,9 +88,11 @@ class _AiortcEnd:
 
         self.pc = RTCPeerConnection(RTCConfiguration(iceServers=[]))
         self._channel = channel = self.pc.createDataChannel("", negotiated=True, id=0)
+        self.closed = asyncio.Event()
         self._writable = asyncio.Event()
         self._messages: asyncio.Queue[str | bytes] = asyncio.Queue()
         channel.bufferedAmountLowThreshold = _HIGH_WATER // 2
+        channel.on("close", self.closed.set)
         channel.on("open", self._writable.set)
         channel.on("bufferedamountlow", self._writable.set)
         channel.on("message", self._messages.put_nowait)
@@ -85,6 +123,8 @@ async def aiortc(edit: Edit = str) -> AsyncIterator[tuple[End, End]]:
         sctp: Any = a.pc.sctp
         assert sctp.transport._ssl.get_group_name() == GROUP
         yield a, b
+        await a.pc.close()
+        await b.closed.wait()
     finally:
         await a.pc.close()
         await b.pc.close()

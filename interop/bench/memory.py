@@ -1,15 +1,27 @@
-"""Resident memory for each end of an idle call. Each stack is measured in a fresh process."""
+"""Resident memory for each end of an idle call. Each stack is measured in a fresh process.
+
+Both stacks hold SRTP sessions for each direction, which ours would otherwise make only for media.
+"""
 
 import asyncio
 import gc
-import resource
+import mmap
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AsyncExitStack
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
 from interop.bench import Result, Unavailable
-from interop.bench._stacks import STACKS, aiortc_name, run_confined
+from interop.bench._stacks import (
+    SHARED,
+    Stack,
+    aiortc,
+    aiortc_name,
+    ours,
+    run_confined,
+    shared_server,
+)
 
 _STATM = Path("/proc/self/statm")
 _WARM_UP = 40
@@ -17,8 +29,8 @@ _WARM_UP = 40
 
 def run(quick: bool) -> Result:
     baseline_name, calls = aiortc_name(), 200 if quick else 400
-    sizes = {name: _in_fresh_process(name, calls) for name in STACKS}
-    return Result("KiB", sizes["ours"], sizes["aiortc"], baseline_name, False, {"calls": calls})
+    own, baseline, shared = (_in_fresh_process(name, calls) for name in ("ours", "aiortc", SHARED))
+    return Result("KiB", own, baseline, baseline_name, False, {SHARED: shared, "calls": calls})
 
 
 def ours_alone() -> float:
@@ -35,13 +47,17 @@ def _in_fresh_process(name: str, calls: int) -> float:
 def _measure(name: str, calls: int) -> float:
     async def hold() -> float:
         async with AsyncExitStack() as held:
+            shared = await held.enter_async_context(shared_server(srtp=True))
+            stack: Stack = shared if name == SHARED else aiortc
+            if name == "ours":
+                stack = partial(ours, srtp=True)
             marks = []
             for count in _WARM_UP, calls:
                 for _ in range(count):
-                    await held.enter_async_context(STACKS[name](str))
+                    await held.enter_async_context(stack(str))
                 await asyncio.sleep(1)
                 gc.collect()
-                marks.append(int(_STATM.read_text().split()[1]) * resource.getpagesize())
+                marks.append(int(_STATM.read_text().split()[1]) * mmap.PAGESIZE)
             return (marks[1] - marks[0]) / (2 * calls) / 1024
 
     return run_confined(hold())

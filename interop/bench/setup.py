@@ -1,26 +1,36 @@
 """CPU time to set up a call, pass a message each way and close it, both ends together.
 
-Each end has a port and a certificate of its own, because aiortc cannot share them. The details
-give the floor that the cryptography sets.
+Ours makes SRTP sessions only for a call with media, and aiortc always; a detail gives ours with
+them. Others give our lite server as it is deployed, and the floor that the cryptography sets.
 """
 
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, mlkem, x25519
 
 from interop.bench import Result
-from interop.bench._stacks import STACKS, Stack, aiortc_name, run_confined
+from interop.bench._stacks import (
+    SHARED,
+    STACKS,
+    Stack,
+    aiortc_name,
+    ours,
+    run_confined,
+    shared_server,
+)
 
 _CALLS_PER_ROUND = 20
 
 
 def run(quick: bool) -> Result:
     times = run_confined(_measure(rounds=8 if quick else 40))
-    details = {"asymmetric cryptography alone": _cpu_ms(_asymmetric_work, 200)}
-    return Result("ms CPU", times["ours"], times["aiortc"], aiortc_name(), False, details)
+    own, baseline = times.pop("ours"), times.pop("aiortc")
+    times["asymmetric cryptography alone"] = _cpu_ms(_asymmetric_work, 200)
+    return Result("ms CPU", own, baseline, aiortc_name(), False, times)
 
 
 def ours_alone() -> float:
@@ -29,10 +39,16 @@ def ours_alone() -> float:
 
 async def _measure(rounds: int) -> dict[str, float]:
     """The stacks take turns, so that a busy machine slows both alike."""
-    samples: dict[str, list[float]] = {name: [] for name in STACKS}
-    for _ in range(1 + rounds):
-        for name, stack in STACKS.items():
-            samples[name].append(await _round(stack))
+    async with shared_server() as shared:
+        stacks: dict[str, Stack] = {
+            **STACKS,
+            "ours, with SRTP sessions": partial(ours, srtp=True),
+            SHARED: shared,
+        }
+        samples: dict[str, list[float]] = {name: [] for name in stacks}
+        for _ in range(1 + rounds):
+            for name, stack in stacks.items():
+                samples[name].append(await _round(stack))
     return {name: statistics.median(values[1:]) for name, values in samples.items()}
 
 
