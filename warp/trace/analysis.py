@@ -10,7 +10,7 @@ from warp.parameters import Description
 from warp.trace.capture import Capture
 from warp.trace.facts import Facts
 from warp.trace.findings import ranked
-from warp.trace.grouping import MAX_CALLS, MAX_FLOWS, Call, Grouper
+from warp.trace.grouping import MAX_CALLS, MAX_FLOWS, CallFrames, Grouper
 from warp.trace.keys import KeyLog
 from warp.trace.model import Analysis, Finding, Frame, Peer, Session
 from warp.trace.report import report
@@ -75,7 +75,7 @@ class _Analyser:
         self._keys_given = bool(keylog.strip())
         self._embedded = embedded
         self._blocks_read = 0
-        self._results: list[tuple[Session, Call, tuple[int, int]]] = []
+        self._results: list[tuple[Session, CallFrames, tuple[int, int]]] = []
         self._outcomes: Counter[bool] = Counter()
         self._described = self._keyed = False
 
@@ -91,7 +91,7 @@ class _Analyser:
             unrelated=grouper.unrelated,
         )
 
-    def _retire(self, call: Call) -> None:
+    def _retire(self, call: CallFrames) -> None:
         for block in self._embedded[self._blocks_read :]:
             self._keylog.add(block)
             self._blocks_read += 1
@@ -143,7 +143,7 @@ def _numbered(datagrams: Iterable[Datagram | Frame]) -> Iterator[Frame]:
         yield item if isinstance(item, Frame) else Frame(number, *item, len(item.payload))
 
 
-def _with_totals(session: Session, call: Call, order: tuple[int, int]) -> Session:
+def _with_totals(session: Session, call: CallFrames, order: tuple[int, int]) -> Session:
     """Add what was only counted, which may have gone on since the call was analysed."""
 
     def totals(peer: Peer, side: int) -> Peer:

@@ -9,9 +9,9 @@ from warp.sctp.chunks import Cause, Data
 from warp.sctp.packet import Chunk, ChunkType, decode_parameters
 from warp.sctp.packet import Packet as SctpPacket
 from warp.text import printable
-from warp.trace.handshake import Handshake
-from warp.trace.packets import Packet
-from warp.trace.records import OVERHEAD_13, Record
+from warp.trace.handshake import SeenHandshake
+from warp.trace.packets import SeenPacket
+from warp.trace.records import OVERHEAD_13, SeenRecord
 from warp.wire import DecodeError
 
 HANDSHAKE_CHUNKS = (ChunkType.INIT, ChunkType.INIT_ACK, ChunkType.COOKIE_ECHO, ChunkType.COOKIE_ACK)
@@ -26,10 +26,10 @@ _MAX_LABEL = 40
 
 
 @dataclass(frozen=True, slots=True)
-class Segment:
+class DataRecord:
     """The first transmission of one record of application data."""
 
-    packet: Packet
+    packet: SeenPacket
     size: int | None
     chunks: tuple[Chunk, ...] = ()
 
@@ -42,15 +42,15 @@ class Segment:
         return found
 
 
-class Association:
-    """Also labels the records, and sets `Packet.repeat` for those of data."""
+class SeenAssociation:
+    """Also labels the records, and sets `SeenPacket.repeat` for those of data."""
 
-    def __init__(self, handshake: Handshake, *, ice: bool) -> None:
+    def __init__(self, handshake: SeenHandshake, *, ice: bool) -> None:
         """Without ICE, what cannot be read need not be SCTP."""
-        self.segments: list[Segment] = []
-        self.resent: list[tuple[Packet, Packet, str]] = []
+        self.segments: list[DataRecord] = []
+        self.resent: list[tuple[SeenPacket, SeenPacket, str]] = []
         """The first transmission, a later one and the chunk's name."""
-        self._firsts: dict[tuple[int, int, bytes], Packet] = {}
+        self._firsts: dict[tuple[int, int, bytes], SeenPacket] = {}
         seen: set[tuple[int, bytes]] = set()
         overhead = _overhead(handshake)
         for packet, record in handshake.records():
@@ -64,24 +64,24 @@ class Association:
                 continue
             seen.add(identity)
             size = record.size - overhead if overhead and ice else None
-            self.segments.append(Segment(packet, size, chunks))
+            self.segments.append(DataRecord(packet, size, chunks))
             self._note_resent(packet, chunks)
         self.readable = any(segment.chunks for segment in self.segments)
 
-    def first(self, *types: int) -> Packet | None:
+    def first(self, *types: int) -> SeenPacket | None:
         having = (s.packet for s in self.segments if any(c.type in types for c in s.chunks))
         return next(having, None)
 
-    def first_data(self, side: int) -> Packet | None:
+    def first_data(self, side: int) -> SeenPacket | None:
         return next((s.packet for s in self.segments if s.packet.side == side), None)
 
-    def first_message(self, side: int) -> Packet | None:
+    def first_message(self, side: int) -> SeenPacket | None:
         for segment in self.segments:
             if segment.packet.side == side and any(d.protocol != dcep.DCEP for d in segment.data()):
                 return segment.packet
         return None
 
-    def first_reply(self, side: int) -> Packet | None:
+    def first_reply(self, side: int) -> SeenPacket | None:
         """Its first COOKIE-ACK or SACK, which shows that it could read what it was sent."""
         for segment in self.segments:
             types = {chunk.type for chunk in segment.chunks}
@@ -90,7 +90,7 @@ class Association:
                 return segment.packet
         return None
 
-    def first_dcep(self, *, ack: bool) -> Packet | None:
+    def first_dcep(self, *, ack: bool) -> SeenPacket | None:
         for segment in self.segments:
             if any(
                 d.protocol == dcep.DCEP and (d.payload == dcep.ACK) == ack for d in segment.data()
@@ -99,7 +99,7 @@ class Association:
         return None
 
     @property
-    def established(self) -> Packet | None:
+    def established(self) -> SeenPacket | None:
         """What ends SCTP's own handshake."""
         if self.readable:
             return self.first(ChunkType.COOKIE_ACK, ChunkType.DATA, ChunkType.SACK)
@@ -124,7 +124,7 @@ class Association:
         return True if any(_SACK_SIZE in own[:2] for own in sizes) and self._prompt_sack() else None
 
     @property
-    def abort(self) -> tuple[Packet, str | None] | None:
+    def abort(self) -> tuple[SeenPacket, str | None] | None:
         """The first ABORT and its cause, unless it was a hang-up."""
         for segment in self.segments:
             for chunk in segment.chunks:
@@ -133,7 +133,7 @@ class Association:
                     return None if cause == "user_initiated" else (segment.packet, cause)
         return None
 
-    def _opening(self) -> list[Segment]:
+    def _opening(self) -> list[DataRecord]:
         counts = [0, 0]
         opening = []
         for segment in self.segments:
@@ -146,7 +146,7 @@ class Association:
         """Whether a SACK came before the four packets of a handshake and a DATA could have."""
         return any(segment.size == _SACK_SIZE for segment in self.segments[:4])
 
-    def _note_resent(self, packet: Packet, chunks: tuple[Chunk, ...]) -> None:
+    def _note_resent(self, packet: SeenPacket, chunks: tuple[Chunk, ...]) -> None:
         for chunk in chunks:
             if chunk.type in (ChunkType.INIT, ChunkType.COOKIE_ECHO, ChunkType.DATA):
                 first = self._firsts.setdefault((packet.side, chunk.type, chunk.value[:4]), packet)
@@ -165,7 +165,7 @@ def describe(chunk: Chunk) -> str:
     return chunk.name
 
 
-def _chunks(record: Record, *, checksum: bool) -> tuple[Chunk, ...]:
+def _chunks(record: SeenRecord, *, checksum: bool) -> tuple[Chunk, ...]:
     try:
         return SctpPacket.decode(record.clear or b"", verify=checksum).chunks
     except DecodeError:
@@ -179,7 +179,7 @@ def _cause(chunk: Chunk) -> str | None:
     return None
 
 
-def _overhead(handshake: Handshake) -> int | None:
+def _overhead(handshake: SeenHandshake) -> int | None:
     """What protection adds to a record's body, where that is fixed."""
     if handshake.version == "1.3":
         return OVERHEAD_13

@@ -10,10 +10,10 @@ from dataclasses import replace
 from warp.sctp.packet import ChunkType
 from warp.stun import Class
 from warp.trace.facts import Facts, frames, sentence
-from warp.trace.flights import Flight, Stage
+from warp.trace.flights import SeenFlight, Stage
 from warp.trace.ice import kind_of
 from warp.trace.model import Cause, Phase, Saving
-from warp.trace.packets import Packet
+from warp.trace.packets import SeenPacket
 from warp.trace.waits import Wait, Why, missed_checks
 
 _CAUSES: dict[Why, Cause] = {
@@ -37,7 +37,7 @@ class _Budget:
         self._facts = facts
         self._waits = waits
 
-    def advance(self, time: float, label: str, cause: Cause, *packets: Packet | None) -> None:
+    def advance(self, time: float, label: str, cause: Cause, *packets: SeenPacket | None) -> None:
         length = time - self.now
         if length <= 0:
             return
@@ -48,7 +48,7 @@ class _Budget:
             self.phases.append(Phase(label, cause, self.now, length, frames(packets)))
         self.now = time
 
-    def ice(self, hello: Flight | None) -> None:
+    def ice(self, hello: SeenFlight | None) -> None:
         """Until the hello leaves."""
         facts, timing = self._facts, self._facts.timing
         if late := missed_checks(facts):
@@ -74,7 +74,7 @@ class _Budget:
             end if hello and end - ready <= timing.slack else ready, ICE, "round-trip", valid
         )
 
-    def flight(self, flight: Flight, previous: Flight | None) -> None:
+    def flight(self, flight: SeenFlight, previous: SeenFlight | None) -> None:
         facts = self._facts
         waits = [wait for wait in self._waits if wait.flight is previous and not wait.within]
         waits += [wait for wait in self._waits if wait.flight is flight and wait.within]
@@ -111,7 +111,7 @@ class _Budget:
                     wait.flight.end + wait.cost, _label(self._facts, wait), "timer", *wait.packets
                 )
 
-    def sctp(self, established: Packet) -> None:
+    def sctp(self, established: SeenPacket) -> None:
         association, timing = self._facts.association, self._facts.timing
         first = association.segments[0].packet
         rtt = timing.rtt

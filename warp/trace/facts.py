@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from warp.parameters import DataSection, Description, Fingerprint
-from warp.trace.association import Association
+from warp.trace.association import SeenAssociation
 from warp.trace.flights import Stage, find_flights
-from warp.trace.grouping import Call, Route
-from warp.trace.handshake import Handshake
+from warp.trace.grouping import CallFrames, Route
+from warp.trace.handshake import SeenHandshake
 from warp.trace.ice import SIDES, Ice, Sdp
 from warp.trace.keys import KeyLog
-from warp.trace.packets import Packet, read_packets
+from warp.trace.packets import SeenPacket, read_packets
 from warp.trace.records import HANDSHAKE_EPOCH
 from warp.trace.timing import measure
 from warp.wire import Kind
@@ -24,13 +24,17 @@ _PATIENCE = 2.5
 
 class Facts:
     def __init__(
-        self, call: Call, keylog: KeyLog, offer: Description | None, answer: Description | None
+        self,
+        call: CallFrames,
+        keylog: KeyLog,
+        offer: Description | None,
+        answer: Description | None,
     ) -> None:
         self.call = call
         self.packets, self.duplicates = read_packets(call)
         self.ice = Ice(self.packets)
-        self.handshake = Handshake(self.packets, keylog)
-        self.association = Association(self.handshake, ice=bool(self.ice))
+        self.handshake = SeenHandshake(self.packets, keylog)
+        self.association = SeenAssociation(self.handshake, ice=bool(self.ice))
         embedding = any(packet.embedded for packet in self.packets)
         self.flights = find_flights(self.handshake, embedding)
         self.pair = self._busiest_pair()
@@ -86,16 +90,16 @@ class Facts:
         known = algorithm in FINGERPRINT_ALGORITHMS
         return fingerprint(certificate[0], algorithm) if known else None
 
-    def first_media(self, side: int) -> Packet | None:
+    def first_media(self, side: int) -> SeenPacket | None:
         return next((p for p in self.packets if p.side == side and p.kind is Kind.RTP), None)
 
-    def first_use(self, side: int) -> Packet | None:
+    def first_use(self, side: int) -> SeenPacket | None:
         """Its first data or media, which it cannot send without keys."""
         media = (p for p in self.packets if p.side == side and p.kind in (Kind.RTP, Kind.RTCP))
         return earliest([self.association.first_data(side), next(media, None)])
 
     @cached_property
-    def finished(self) -> Packet | None:
+    def finished(self) -> SeenPacket | None:
         """The packet that completed the later Finished message."""
         client, server = self.flights.get(Stage.CLIENT), self.flights.get(Stage.SERVER)
         if self.handshake.version == "1.3":
@@ -206,11 +210,11 @@ def has_init(section: DataSection | None) -> bool | None:
     return section.init is not None if section else None
 
 
-def earliest(packets: Iterable[Packet | None]) -> Packet | None:
+def earliest(packets: Iterable[SeenPacket | None]) -> SeenPacket | None:
     return min(filter(None, packets), key=lambda packet: packet.time, default=None)
 
 
-def frames(packets: Iterable[Packet | None]) -> tuple[int, ...]:
+def frames(packets: Iterable[SeenPacket | None]) -> tuple[int, ...]:
     return tuple(sorted({packet.number for packet in packets if packet})[:MAX_FRAMES])
 
 

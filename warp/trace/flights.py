@@ -16,9 +16,9 @@ from enum import IntEnum
 
 from warp.dtls.fragments import HEADER_SIZE
 from warp.dtls.messages import RETRY_RANDOM, MessageType, message_name
-from warp.trace.handshake import Handshake, Message
-from warp.trace.packets import Packet
-from warp.trace.records import HANDSHAKE_EPOCH, Record
+from warp.trace.handshake import SeenHandshake, SeenMessage
+from warp.trace.packets import SeenPacket
+from warp.trace.records import HANDSHAKE_EPOCH, SeenRecord
 
 BURST = 0.015
 """Datagrams closer together than this left in one transmission."""
@@ -36,18 +36,18 @@ class Stage(IntEnum):
 
 
 @dataclass(eq=False, slots=True)
-class Flight:
+class SeenFlight:
     stage: Stage
     side: int
     name: str = ""
-    firsts: list[Packet] = field(default_factory=list)
+    firsts: list[SeenPacket] = field(default_factory=list)
     """Each brought something new."""
-    resent: list[Packet] = field(default_factory=list)
-    missing: dict[Message, int] = field(default_factory=dict)
+    resent: list[SeenPacket] = field(default_factory=list)
+    missing: dict[SeenMessage, int] = field(default_factory=dict)
     """For each readable message, one bit for each byte that no datagram had."""
     opaque: Counter[int] = field(default_factory=Counter)
     """The sizes of the records that could not be read."""
-    overtaken: Packet | None = None
+    overtaken: SeenPacket | None = None
     """The first packet that came while an earlier part was missing."""
     sent_at: dict[bytes, float] = field(default_factory=dict)
     _burst: Counter[int] = field(default_factory=Counter)
@@ -62,7 +62,7 @@ class Flight:
         return self.firsts[-1].time
 
     @property
-    def packets(self) -> list[Packet]:
+    def packets(self) -> list[SeenPacket]:
         return sorted(self.firsts + self.resent, key=lambda packet: packet.time)
 
     @property
@@ -95,7 +95,7 @@ class Flight:
         return self.cut or any(r.protected for packet in self.firsts for r in packet.records)
 
     @property
-    def retransmissions(self) -> list[Packet]:
+    def retransmissions(self) -> list[SeenPacket]:
         """The first packet of each time that a timer sent it again."""
         packets = [packet for packet in self.resent if packet.repeat == "retransmission"]
         return [p for i, p in enumerate(packets) if not i or p.time - packets[i - 1].time > BURST]
@@ -105,7 +105,9 @@ class Flight:
         ordered = sorted(self.missing, key=lambda message: message.sequence)
         return [name_of(message) for message in ordered] + ["encrypted"] * bool(self.opaque)
 
-    def add(self, packet: Packet, records: list[Record], handshake: Handshake, sped: bool) -> None:
+    def add(
+        self, packet: SeenPacket, records: list[SeenRecord], handshake: SeenHandshake, sped: bool
+    ) -> None:
         """Take those of a packet's records that belong to this flight."""
         times = [self.sent_at.get(_identity(record)) for record in records]
         fresh = [record for record, time in zip(records, times, strict=True) if time is None]
@@ -123,12 +125,12 @@ class Flight:
             self.resent.append(packet)
         self.sent_at.update((_identity(record), packet.time) for record in records)
 
-    def _timer_ran(self, packet: Packet) -> bool:
+    def _timer_ran(self, packet: SeenPacket) -> bool:
         """For a stack that resends the very same records. A copy that the network delayed is not
         followed by another."""
         return bool(self.resent) or packet.time - self.start >= 4 * _SHORTEST_TIMER
 
-    def _is_news(self, packet: Packet, record: Record, handshake: Handshake) -> bool:
+    def _is_news(self, packet: SeenPacket, record: SeenRecord, handshake: SeenHandshake) -> bool:
         if not record.pieces:
             return self._is_new_size(packet, record)
         news = False
@@ -141,7 +143,7 @@ class Flight:
                 news |= bool(covered)
         return news
 
-    def _is_new_size(self, packet: Packet, record: Record) -> bool:
+    def _is_new_size(self, packet: SeenPacket, record: SeenRecord) -> bool:
         """An unreadable record counts as resent if an earlier burst had one of its size."""
         if record.content != "handshake":
             return False
@@ -165,9 +167,9 @@ class Flight:
         return not self.cut and (self.headless or any(gaps))
 
 
-def find_flights(handshake: Handshake, sped: bool) -> dict[Stage, Flight]:
-    """In the order of their stages. Also sets `Packet.repeat`."""
-    flights: dict[Stage, Flight] = {}
+def find_flights(handshake: SeenHandshake, sped: bool) -> dict[Stage, SeenFlight]:
+    """In the order of their stages. Also sets `SeenPacket.repeat`."""
+    flights: dict[Stage, SeenFlight] = {}
     if handshake.client is None:
         return flights
     resumed = _is_resumed(handshake)
@@ -175,29 +177,29 @@ def find_flights(handshake: Handshake, sped: bool) -> dict[Stage, Flight]:
         if packet.surplus:
             packet.repeat = "repeat"
             continue
-        by_stage: dict[Stage, list[Record]] = {}
+        by_stage: dict[Stage, list[SeenRecord]] = {}
         for record in packet.records:
             stage = _stage(packet, record, handshake, Stage.CLIENT in flights)
             if stage is not None:
                 stage = Stage.SERVER if resumed and stage is Stage.LAST else stage
                 by_stage.setdefault(stage, []).append(record)
         for stage, records in by_stage.items():
-            flight = flights.setdefault(stage, Flight(stage, packet.side))
+            flight = flights.setdefault(stage, SeenFlight(stage, packet.side))
             flight.add(packet, records, handshake, sped)
     for flight in flights.values():
         flight.name = _name(flight.stage, handshake)
     return dict(sorted(flights.items()))
 
 
-def name_of(message: Message) -> str:
+def name_of(message: SeenMessage) -> str:
     return "HelloRetryRequest" if _is_retry(message) else message_name(message.type)
 
 
-def _is_retry(message: Message) -> bool:
+def _is_retry(message: SeenMessage) -> bool:
     return message.type == MessageType.SERVER_HELLO and message.start[2:34] == RETRY_RANDOM
 
 
-def _is_resumed(handshake: Handshake) -> bool:
+def _is_resumed(handshake: SeenHandshake) -> bool:
     """In DTLS 1.2's abbreviated handshake, the server repeats the client's session id."""
     ours, theirs = handshake.client_hello, handshake.server_hello
     if not (ours and theirs and ours.session_id) or handshake.version == "1.3":
@@ -205,7 +207,9 @@ def _is_resumed(handshake: Handshake) -> bool:
     return ours.session_id == theirs.session_id
 
 
-def _stage(packet: Packet, record: Record, handshake: Handshake, answered: bool) -> Stage | None:
+def _stage(
+    packet: SeenPacket, record: SeenRecord, handshake: SeenHandshake, answered: bool
+) -> Stage | None:
     client = packet.side == handshake.client
     late = record.unified and record.raw.epoch != HANDSHAKE_EPOCH
     if record.content == "ack":
@@ -232,7 +236,7 @@ def _stage_of_cut(client: bool, answered: bool) -> Stage | None:
     return None if client or answered else Stage.SERVER
 
 
-def _name(stage: Stage, handshake: Handshake) -> str:
+def _name(stage: Stage, handshake: SeenHandshake) -> str:
     modern = handshake.version == "1.3"
     return {
         Stage.HELLO: "ClientHello",
@@ -244,7 +248,7 @@ def _name(stage: Stage, handshake: Handshake) -> str:
     }[stage]
 
 
-def _hides_headers(packet: Packet) -> bool:
+def _hides_headers(packet: SeenPacket) -> bool:
     """Whether a snaplen may have hidden fragments, in this datagram or in checks like it."""
     if not packet.cut:
         return False
@@ -255,5 +259,5 @@ def _hides_headers(packet: Packet) -> bool:
     return packet.embedded or shown < packet.dtls_size
 
 
-def _identity(record: Record) -> bytes:
+def _identity(record: SeenRecord) -> bytes:
     return record.raw.header + record.raw.body

@@ -42,10 +42,10 @@ Route = tuple[Address, Address]
 
 
 @dataclass(eq=False, slots=True)
-class Flow:
+class PairDirection:
     """One direction of an address pair."""
 
-    call: "Call"
+    call: "CallFrames"
     side: int
     route: Route
     packets: int = 0
@@ -61,7 +61,7 @@ class Flow:
 
 
 @dataclass(eq=False, slots=True)
-class Call:
+class CallFrames:
     ufrags: tuple[str, str] | None = None
     """By side."""
     certain: bool = False
@@ -72,9 +72,9 @@ class Call:
     """It took over the address pair of another ICE session."""
     follows: bool = False
     """Its two hosts were in another call just before, so it may be a restart on new ports."""
-    flows: list[Flow] = field(default_factory=list)
-    kept: list[tuple[Frame, Flow]] = field(default_factory=list)
-    tail: deque[tuple[Frame, Flow]] | None = None
+    flows: list[PairDirection] = field(default_factory=list)
+    kept: list[tuple[Frame, PairDirection]] = field(default_factory=list)
+    tail: deque[tuple[Frame, PairDirection]] | None = None
     """The latest frames past their quota: how the call ended, or what led to the next kept one."""
     counts: Counter[tuple[int, int]] = field(default_factory=Counter)
     held: int = 0
@@ -86,7 +86,7 @@ class Call:
 
 
 class Grouper:
-    def __init__(self, retire: Callable[[Call], None]) -> None:
+    def __init__(self, retire: Callable[[CallFrames], None]) -> None:
         """`retire` gets each call once, before its frames are released."""
         self.datagrams = 0
         self.unrelated = 0
@@ -94,11 +94,11 @@ class Grouper:
         """The frame at which there were too many calls."""
         self.allocations = Allocations()
         self._retire = retire
-        self._flows: dict[Route, Flow] = {}
-        self._named: dict[frozenset[str], Call] = {}
-        self._open: OrderedDict[Call, None] = OrderedDict()
-        self._checks: OrderedDict[bytes, Flow] = OrderedDict()
-        self._by_hosts: OrderedDict[frozenset[str], Call] = OrderedDict()
+        self._flows: dict[Route, PairDirection] = {}
+        self._named: dict[frozenset[str], CallFrames] = {}
+        self._open: OrderedDict[CallFrames, None] = OrderedDict()
+        self._checks: OrderedDict[bytes, PairDirection] = OrderedDict()
+        self._by_hosts: OrderedDict[frozenset[str], CallFrames] = OrderedDict()
         self._strays: OrderedDict[Route, list[Frame]] = OrderedDict()
         self._calls = 0
         self._flow_count = 0
@@ -124,7 +124,7 @@ class Grouper:
         while self._open:
             self._retire_oldest()
 
-    def _place(self, frame: Frame, flow: Flow | None) -> Flow | None:
+    def _place(self, frame: Frame, flow: PairDirection | None) -> PairDirection | None:
         kind = classify(frame.payload)
         if kind is Kind.STUN:
             flow = self._place_stun(frame, flow)
@@ -134,7 +134,7 @@ class Grouper:
             self._keep(frame, flow, kind)
         return flow
 
-    def _place_stun(self, frame: Frame, flow: Flow | None) -> Flow | None:
+    def _place_stun(self, frame: Frame, flow: PairDirection | None) -> PairDirection | None:
         stun = read_stun(frame)
         if stun is None:
             return flow
@@ -153,7 +153,9 @@ class Grouper:
             return self._add_pair(frame, check.call, 1 - check.side)
         return self._start(frame, _ice_like(stun, frame))
 
-    def _place_check(self, frame: Frame, flow: Flow | None, to: str, by: str) -> Flow | None:
+    def _place_check(
+        self, frame: Frame, flow: PairDirection | None, to: str, by: str
+    ) -> PairDirection | None:
         key = frozenset((to, by))
         call = self._named.get(key)
         if call and _idle(call, frame, flow):
@@ -184,7 +186,7 @@ class Grouper:
             return flow
         return self._add_pair(frame, call, side)
 
-    def _place_dtls(self, frame: Frame, flow: Flow | None) -> Flow | None:
+    def _place_dtls(self, frame: Frame, flow: PairDirection | None) -> PairDirection | None:
         payload = frame.payload
         if not _has_dtls_header(frame):
             if flow is None:  # Perhaps a DTLS 1.3 record that overtook its hello.
@@ -199,26 +201,28 @@ class Grouper:
             flow.call.hello = hello or flow.call.hello
         return flow
 
-    def _start(self, frame: Frame, certain: bool | None) -> Flow | None:
+    def _start(self, frame: Frame, certain: bool | None) -> PairDirection | None:
         """Open a call, unless `certain` is None."""
         if certain is None:
             return None
         if self._calls >= MAX_CALLS:
             self.first_refused = self.first_refused or frame.number
             return None
-        call = Call(certain=certain)
+        call = CallFrames(certain=certain)
         if flow := self._add_pair(frame, call, 0):
             self._calls += 1
             self._open[call] = None
         return flow
 
-    def _add_pair(self, frame: Frame, call: Call, side: int) -> Flow | None:
+    def _add_pair(self, frame: Frame, call: CallFrames, side: int) -> PairDirection | None:
         if self._flow_count >= MAX_FLOWS:
             self.first_refused = self.first_refused or frame.number
             return None
         self._flow_count += 2
-        back = Flow(call, 1 - side, (frame.destination, frame.source), last_time=frame.time)
-        forth = Flow(call, side, (frame.source, frame.destination), last_time=frame.time)
+        back = PairDirection(
+            call, 1 - side, (frame.destination, frame.source), last_time=frame.time
+        )
+        forth = PairDirection(call, side, (frame.source, frame.destination), last_time=frame.time)
         for flow in (back, forth):
             self._flows[flow.route] = flow
             call.flows.append(flow)
@@ -230,7 +234,7 @@ class Grouper:
                     self._keep(stray, flow, Kind.DTLS)
         return forth
 
-    def _merge(self, part: Call, call: Call, *, flip: bool) -> None:
+    def _merge(self, part: CallFrames, call: CallFrames, *, flip: bool) -> None:
         del self._open[part]
         self._calls -= 1
         self._held -= part.held
@@ -240,7 +244,7 @@ class Grouper:
         for frame, flow in (*part.kept, *(part.tail or ())):
             self._keep(frame, flow, classify(frame.payload))
 
-    def _keep(self, frame: Frame, flow: Flow, kind: Kind) -> None:
+    def _keep(self, frame: Frame, flow: PairDirection, kind: Kind) -> None:
         call, payload = flow.call, frame.payload
         if call.retired:
             flow.skip_media = True
@@ -278,13 +282,13 @@ class Grouper:
         call.counts.clear()
 
 
-def _idle(call: Call, frame: Frame, flow: Flow | None) -> bool:
+def _idle(call: CallFrames, frame: Frame, flow: PairDirection | None) -> bool:
     if flow and flow.call is call and abs(frame.time - flow.last_time) < _IDLE:
         return False
     return all(abs(frame.time - other.last_time) >= _IDLE for other in reversed(call.flows))
 
 
-def _in_use(call: Call, frame: Frame) -> bool:
+def _in_use(call: CallFrames, frame: Frame) -> bool:
     """Whether it got as far as DTLS or media, and its consent has not run out."""
     used = call.follows or call.retired or any(not 0 <= type_ < 20 << 8 for _, type_ in call.counts)
     return used and frame.time - max(flow.last_time for flow in call.flows[:64]) < _CONSENT

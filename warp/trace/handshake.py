@@ -16,8 +16,8 @@ from warp.dtls.messages import (
 )
 from warp.dtls.suites import SUITES
 from warp.trace import hellos, keys
-from warp.trace.packets import Packet
-from warp.trace.records import HANDSHAKE_EPOCH, Piece, Record, read_records
+from warp.trace.packets import SeenPacket
+from warp.trace.records import HANDSHAKE_EPOCH, Piece, SeenRecord, read_records
 from warp.wire import DecodeError
 
 MAX_MESSAGE_SIZE = 65536
@@ -39,12 +39,12 @@ _LAST_WORDS = 0.02
 
 
 @dataclass(eq=False, slots=True)
-class Message:
+class SeenMessage:
     side: int
     sequence: int
     type: int
     captured: Partial
-    first: Packet
+    first: SeenPacket
 
     @property
     def start(self) -> bytes:
@@ -59,12 +59,12 @@ class Message:
         return None if self.captured.missing else bytes(self.captured.body)
 
 
-class Handshake:
-    """Also fills in `Packet.records`."""
+class SeenHandshake:
+    """Also fills in `SeenPacket.records`."""
 
-    def __init__(self, packets: list[Packet], keylog: keys.KeyLog) -> None:
+    def __init__(self, packets: list[SeenPacket], keylog: keys.KeyLog) -> None:
         self.packets = [packet for packet in packets if packet.dtls is not None]
-        self.messages: dict[tuple[int, int, int, int], Message] = {}
+        self.messages: dict[tuple[int, int, int, int], SeenMessage] = {}
         for packet in self.packets:
             packet.records = read_records(packet.dtls or b"", packet.dtls_size)
         self.other_hellos = self._set_aside_others()
@@ -81,17 +81,17 @@ class Handshake:
         self.version = self._version()
         self._revise_guesses()
 
-    def records(self, side: int | None = None) -> Iterator[tuple[Packet, Record]]:
+    def records(self, side: int | None = None) -> Iterator[tuple[SeenPacket, SeenRecord]]:
         for packet in self.packets:
             if side in (None, packet.side):
                 for record in packet.records:
                     yield packet, record
 
-    def find(self, type_: int, side: int | None = None) -> list[Message]:
+    def find(self, type_: int, side: int | None = None) -> list[SeenMessage]:
         found = (m for m in self.messages.values() if m.type == type_ and side in (None, m.side))
         return sorted(found, key=lambda message: message.sequence)
 
-    def message_of(self, side: int, piece: Piece) -> Message | None:
+    def message_of(self, side: int, piece: Piece) -> SeenMessage | None:
         return self.messages.get(_key(side, piece))
 
     @property
@@ -128,7 +128,7 @@ class Handshake:
                 extensions = EncryptedExtensions.decode(message.body or b"").extensions
         return hellos.srtp_name(extensions.get(Extension.USE_SRTP, b""))
 
-    def certificate(self, side: int) -> tuple[bytes, Packet] | None:
+    def certificate(self, side: int) -> tuple[bytes, SeenPacket] | None:
         """The DER of its own certificate, and the packet where the message began."""
         codec = Certificate13 if self.version == "1.3" else Certificate12
         for message in self.find(MessageType.CERTIFICATE, side):
@@ -137,9 +137,9 @@ class Handshake:
                     return chain[0], message.first
         return None
 
-    def _set_aside_others(self) -> list[Packet]:
+    def _set_aside_others(self) -> list[SeenPacket]:
         """Without BUNDLE or rtcp-mux, one ICE session has a handshake on each of several pairs."""
-        hellos_by_pair: dict[object, tuple[bytes, Packet]] = {}
+        hellos_by_pair: dict[object, tuple[bytes, SeenPacket]] = {}
         for packet, record in self.records():
             for (type_, _, _, offset, data), _ in record.pieces:
                 if type_ == MessageType.CLIENT_HELLO and offset == 0 and len(data) >= 34:
@@ -162,7 +162,7 @@ class Handshake:
                 key = _key(packet.side, piece)
                 room = len(self.messages) < MAX_MESSAGES and length <= MAX_MESSAGE_SIZE
                 if key not in self.messages and room:
-                    self.messages[key] = Message(
+                    self.messages[key] = SeenMessage(
                         packet.side, sequence, type_, Partial(length), packet
                     )
                 if message := self.messages.get(key):

@@ -7,7 +7,7 @@ from warp.parameters import Description
 from warp.stun import Attribute, Class
 from warp.trace.checks import Stun
 from warp.trace.grouping import Route
-from warp.trace.packets import Packet
+from warp.trace.packets import SeenPacket
 
 SIDES = (0, 1)
 Sdp = tuple[Description | None, Description | None]
@@ -22,11 +22,11 @@ _OPENING = 1.0
 class Check:
     """A Binding transaction, with every transmission of its request."""
 
-    requests: list[Packet]
-    responses: list[Packet] = field(default_factory=list)
+    requests: list[SeenPacket]
+    responses: list[SeenPacket] = field(default_factory=list)
 
     @property
-    def request(self) -> Packet:
+    def request(self) -> SeenPacket:
         return self.requests[0]
 
     @property
@@ -34,7 +34,7 @@ class Check:
         return self.request.stun.ufrags if self.request.stun else None
 
     @property
-    def success(self) -> Packet | None:
+    def success(self) -> SeenPacket | None:
         return next((p for p in self.responses if kind_of(p) is Class.SUCCESS), None)
 
     @property
@@ -53,12 +53,12 @@ class Check:
 class Ice:
     """Lists that are indexed by side hold what that side sent."""
 
-    def __init__(self, packets: list[Packet]) -> None:
+    def __init__(self, packets: list[SeenPacket]) -> None:
         self._packets = packets
-        self.messages: tuple[list[Packet], list[Packet]] = ([], [])
+        self.messages: tuple[list[SeenPacket], list[SeenPacket]] = ([], [])
         self.checks: tuple[list[Check], list[Check]] = ([], [])
-        self.successes: tuple[list[Packet], list[Packet]] = ([], [])
-        self.errors: tuple[list[Packet], list[Packet]] = ([], [])
+        self.successes: tuple[list[SeenPacket], list[SeenPacket]] = ([], [])
+        self.errors: tuple[list[SeenPacket], list[SeenPacket]] = ([], [])
         self._transactions: dict[tuple[int, bytes], Check] = {}
         responses = []
         for packet in packets:
@@ -78,7 +78,7 @@ class Ice:
     def __bool__(self) -> bool:
         return any(self.messages)
 
-    def _add_request(self, packet: Packet, stun: Stun) -> None:
+    def _add_request(self, packet: SeenPacket, stun: Stun) -> None:
         key = packet.side, stun.message.transaction
         if check := self._transactions.get(key):
             check.requests.append(packet)
@@ -88,12 +88,12 @@ class Ice:
             self.checks[packet.side].append(check)
 
     @property
-    def done(self) -> Packet | None:
+    def done(self) -> SeenPacket | None:
         """The first success response."""
         firsts = [successes[0] for successes in self.successes if successes]
         return min(firsts, key=lambda packet: packet.time, default=None)
 
-    def valid(self, side: int) -> Packet | None:
+    def valid(self, side: int) -> SeenPacket | None:
         """The first success response to a check of its own."""
         successes = (check.success for check in self.checks[side])
         return min(filter(None, successes), key=lambda packet: packet.time, default=None)
@@ -128,7 +128,7 @@ class Ice:
         return False
 
     @property
-    def disputed_ufrags(self) -> list[Packet]:
+    def disputed_ufrags(self) -> list[SeenPacket]:
         """A check of each side, if the two do not name the same pair of ufrags."""
         named = [
             next(((c.request, c.ufrags) for c in checks if c.ufrags), None)
@@ -161,13 +161,13 @@ class Ice:
         }
         return True if True in signs else False if False in signs else None
 
-    def verify(self, side: int, sdp: Sdp) -> tuple[list[Packet], list[Packet]]:
+    def verify(self, side: int, sdp: Sdp) -> tuple[list[SeenPacket], list[SeenPacket]]:
         """Its messages that match the SDP's passwords, and those that do not.
 
         A request is signed with its receiver's password, a response with its sender's.
         """
-        good: list[Packet] = []
-        bad: list[Packet] = []
+        good: list[SeenPacket] = []
+        bad: list[SeenPacket] = []
         for packet in self.messages[side]:
             kind = kind_of(packet)
             owner = sdp[1 - side if kind is Class.REQUEST else side]
@@ -178,19 +178,19 @@ class Ice:
         return good, bad
 
 
-def kind_of(packet: Packet) -> Class | None:
+def kind_of(packet: SeenPacket) -> Class | None:
     return packet.stun.message.kind if packet.stun else None
 
 
-def has(packet: Packet, attribute: Attribute) -> bool:
+def has(packet: SeenPacket, attribute: Attribute) -> bool:
     return packet.stun is not None and attribute in packet.stun.message.attributes
 
 
-def role_of(request: Packet) -> str | None:
+def role_of(request: SeenPacket) -> str | None:
     if has(request, Attribute.ICE_CONTROLLING):
         return "controlling"
     return "controlled" if has(request, Attribute.ICE_CONTROLLED) else None
 
 
-def error_code(packet: Packet) -> int | None:
+def error_code(packet: SeenPacket) -> int | None:
     return packet.stun.message.error_code if packet.stun else None

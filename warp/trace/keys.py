@@ -7,7 +7,7 @@ from warp.dtls.protection import Protection, Protection12, Protection13
 from warp.dtls.records import EPOCH_BITS
 from warp.dtls.schedule import Schedule12
 from warp.dtls.suites import Suite
-from warp.trace.records import HANDSHAKE_EPOCH, Record
+from warp.trace.records import HANDSHAKE_EPOCH, SeenRecord
 
 Secrets = dict[str, bytes]
 """By label, without the `_0` that some writers leave out."""
@@ -54,7 +54,7 @@ def readers(
     ]
 
 
-def decrypt(records: Iterable[Record], known: list[Protection]) -> int:
+def decrypt(records: Iterable[SeenRecord], known: list[Protection]) -> int:
     """Reveal one sender's records, given in order of time. Returns how many were opened."""
     count = 0
     for record in records:
@@ -63,7 +63,7 @@ def decrypt(records: Iterable[Record], known: list[Protection]) -> int:
     return count
 
 
-def _open(record: Record, known: list[Protection]) -> bool:
+def _open(record: SeenRecord, known: list[Protection]) -> bool:
     candidates = [r for r in known[-4:] if r.epoch & EPOCH_BITS == record.raw.epoch]
     newest = known[-1]
     updatable = isinstance(newest, Protection13) and newest.epoch > HANDSHAKE_EPOCH

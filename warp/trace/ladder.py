@@ -12,9 +12,9 @@ from warp.trace.facts import MAX_FRAMES, Facts
 from warp.trace.flights import BURST, name_of
 from warp.trace.ice import SIDES, has
 from warp.trace.model import Layer, Step
-from warp.trace.packets import Packet
+from warp.trace.packets import SeenPacket
 from warp.trace.progress import at_once
-from warp.trace.records import Piece, Record
+from warp.trace.records import Piece, SeenRecord
 from warp.wire import DecodeError, Kind, format_address
 
 MAX_STEPS = 120
@@ -35,16 +35,16 @@ _MAX_LISTED = 12
 
 
 @dataclass(slots=True)
-class _Run:
-    first: Packet
+class _StepRun:
+    first: SeenPacket
     label: str
     numbers: list[int] = field(default_factory=list)
 
 
 def ladder(facts: Facts, until: float) -> tuple[list[Step], int]:
     """The steps, and how many more there were. After `until`, only what is new is shown."""
-    runs: list[_Run] = []
-    open_runs: dict[tuple[object, ...], _Run] = {}
+    runs: list[_StepRun] = []
+    open_runs: dict[tuple[object, ...], _StepRun] = {}
     for packet in _shown(facts, until):
         label = _label(facts, packet)
         key = packet.side, packet.pair, label, packet.repeat == "retransmission", packet.lost
@@ -54,21 +54,21 @@ def ladder(facts: Facts, until: float) -> tuple[list[Step], int]:
         if _is_news(packet) and not packet.repeat:
             open_runs.clear()
         if (run := open_runs.get(key)) is None or (run.first.repeat is None and packet.repeat):
-            runs.append(run := _Run(packet, label))
+            runs.append(run := _StepRun(packet, label))
             if not _is_news(packet):
                 open_runs[key] = run
         run.numbers.append(packet.number)
     return [_step(facts, run) for run in runs[:MAX_STEPS]], max(0, len(runs) - MAX_STEPS)
 
 
-def _continues(run: _Run, packet: Packet, label: str) -> bool:
+def _continues(run: _StepRun, packet: SeenPacket, label: str) -> bool:
     """Whether it is one more of a burst of data that cannot be told apart."""
     first = run.first
     alike = (first.side, first.repeat, run.label) == (packet.side, packet.repeat, label)
     return alike and label == _UNREAD and packet.time - first.time < BURST
 
 
-def _shown(facts: Facts, until: float) -> Iterator[Packet]:
+def _shown(facts: Facts, until: float) -> Iterator[SeenPacket]:
     firsts = {facts.first_media(side) for side in SIDES}
     firsts |= {facts.association.first_message(side) for side in SIDES}
     room = [_AFTERMATH, _AFTERMATH]
@@ -92,23 +92,23 @@ def _shown(facts: Facts, until: float) -> Iterator[Packet]:
             yield packet
 
 
-def _is_news(packet: Packet) -> bool:
+def _is_news(packet: SeenPacket) -> bool:
     """Such a packet has a step of its own, and ends the runs of checks and repeats before it."""
     return (packet.kind is not Kind.STUN and packet.repeat != "repeat") or (
         packet.embedded and packet.repeat is None
     )
 
 
-def _has_alert(packet: Packet) -> bool:
+def _has_alert(packet: SeenPacket) -> bool:
     return any(record.content == "alert" for record in packet.records)
 
 
-def _is_error(packet: Packet) -> bool:
+def _is_error(packet: SeenPacket) -> bool:
     refusal = packet.stun is not None and packet.stun.message.kind is Class.ERROR
     return packet.error or refusal or any(record.fatal for record in packet.records)
 
 
-def _step(facts: Facts, run: _Run) -> Step:
+def _step(facts: Facts, run: _StepRun) -> Step:
     packet = run.first
     return Step(
         time=packet.time,
@@ -126,7 +126,7 @@ def _step(facts: Facts, run: _Run) -> Step:
     )
 
 
-def _layer(packet: Packet) -> Layer:
+def _layer(packet: SeenPacket) -> Layer:
     if packet.dtls is None:
         return "ice" if packet.kind is Kind.STUN else "media"
     data = [record for record in packet.records if record.content == "data"]
@@ -136,7 +136,7 @@ def _layer(packet: Packet) -> Layer:
     return "data" if "DATA" in labels or "DCEP" in labels else "sctp"
 
 
-def _label(facts: Facts, packet: Packet) -> str:
+def _label(facts: Facts, packet: SeenPacket) -> str:
     names = [name for record in packet.records for name in _names(facts, packet, record)]
     names = list(dict.fromkeys(names))
     dtls = ", ".join(names[:_MAX_LISTED]) or "DTLS"
@@ -153,7 +153,7 @@ def _label(facts: Facts, packet: Packet) -> str:
     return label + " (nominates)" * has(packet, Attribute.USE_CANDIDATE)
 
 
-def _names(facts: Facts, packet: Packet, record: Record) -> list[str]:
+def _names(facts: Facts, packet: SeenPacket, record: SeenRecord) -> list[str]:
     if record.pieces:
         return [_piece_name(facts, packet, piece) for piece in record.pieces]
     guess = "?" * (record.unified and record.clear is None)
@@ -171,7 +171,7 @@ def _names(facts: Facts, packet: Packet, record: Record) -> list[str]:
     return [record.label or names[record.content]]
 
 
-def _piece_name(facts: Facts, packet: Packet, piece: Piece) -> str:
+def _piece_name(facts: Facts, packet: SeenPacket, piece: Piece) -> str:
     message = facts.handshake.message_of(packet.side, piece)
     name = name_of(message) if message else "handshake"
     offset, length = piece.fragment.offset, piece.fragment.length
@@ -181,7 +181,7 @@ def _piece_name(facts: Facts, packet: Packet, piece: Piece) -> str:
     return f"{name} ({part})"
 
 
-def _details(facts: Facts, packet: Packet) -> Details:
+def _details(facts: Facts, packet: SeenPacket) -> Details:
     frame = packet.frame
     yield "From", format_address(frame.source)
     yield "To", format_address(frame.destination)
@@ -218,7 +218,7 @@ def _stun_details(message: Message) -> Details:
         yield "Ignored after MESSAGE-INTEGRITY", " ".join(f"{n:#06x}" for n in message.ignored)
 
 
-def _record_details(facts: Facts, packet: Packet, record: Record) -> Details:
+def _record_details(facts: Facts, packet: SeenPacket, record: SeenRecord) -> Details:
     number = "" if record.sequence is None else f", number {record.sequence}"
     state = "" if not record.protected else ", encrypted" if record.clear is None else ", decrypted"
     yield "Record", f"epoch {record.raw.epoch}{number}, {record.size} bytes{state}"

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Literal
 
 from warp.stun import Attribute
 from warp.trace.checks import Stun, read_stun
-from warp.trace.grouping import Call, Route
+from warp.trace.grouping import CallFrames, Route
 from warp.trace.model import Frame
 from warp.wire import Kind, classify
 
 if TYPE_CHECKING:
-    from warp.trace.records import Record
+    from warp.trace.records import SeenRecord
 
 _COPY_WINDOW = 0.008
 """The same bytes this close together are one datagram. No stack's timer is as short."""
@@ -21,7 +21,7 @@ _DOUBLED_WINDOW = 1.0
 
 
 @dataclass(eq=False, slots=True)
-class Packet:
+class SeenPacket:
     frame: Frame
     time: float
     """From the call's first frame."""
@@ -33,7 +33,7 @@ class Packet:
     dtls: bytes | None = None
     """The DTLS datagram, bare or embedded, as far as it was captured."""
     dtls_size: int = 0
-    records: list["Record"] = field(default_factory=list)
+    records: list["SeenRecord"] = field(default_factory=list)
     repeat: Literal["retransmission", "repeat"] | None = None
     surplus: bool = False
     """A second response to one request, which its receiver drops unread."""
@@ -58,13 +58,15 @@ class Packet:
         return len(self.frame.payload) < self.frame.length
 
 
-def read_packets(call: Call) -> tuple[list[Packet], list[int]]:
+def read_packets(call: CallFrames) -> tuple[list[SeenPacket], list[int]]:
     """The call's packets, and the frame numbers of the duplicates."""
     kept = sorted(call.kept, key=lambda item: (item[0].time, item[0].number))
     start = kept[0][0].time
     packets = []
     for frame, flow in kept:
-        packet = Packet(frame, frame.time - start, flow.side, flow.pair, classify(frame.payload))
+        packet = SeenPacket(
+            frame, frame.time - start, flow.side, flow.pair, classify(frame.payload)
+        )
         if packet.kind is Kind.DTLS:
             packet.dtls, packet.dtls_size = frame.payload, frame.length
         elif packet.kind is Kind.STUN:
@@ -74,7 +76,7 @@ def read_packets(call: Call) -> tuple[list[Packet], list[int]]:
     return _drop_copies(packets)
 
 
-def _unwrap(packet: Packet) -> None:
+def _unwrap(packet: SeenPacket) -> None:
     if packet.stun:
         name = Attribute.DTLS_IN_STUN_DATA
         data = packet.stun.message.attributes.get(name, b"")
@@ -83,7 +85,7 @@ def _unwrap(packet: Packet) -> None:
             packet.dtls, packet.dtls_size = data, size
 
 
-def _drop_copies(packets: list[Packet]) -> tuple[list[Packet], list[int]]:
+def _drop_copies(packets: list[SeenPacket]) -> tuple[list[SeenPacket], list[int]]:
     doubled = _is_doubled(packets)
     latest: dict[tuple[int, int, bytes], float] = {}
     seen: Counter[tuple[int, int, bytes]] = Counter()
@@ -102,11 +104,11 @@ def _drop_copies(packets: list[Packet]) -> tuple[list[Packet], list[int]]:
     return originals, [packet.number for packet in copies]
 
 
-def _is_doubled(packets: list[Packet]) -> bool:
+def _is_doubled(packets: list[SeenPacket]) -> bool:
     counts = Counter(_identity(packet) for packet in packets)
     twice = sum(count % 2 == 0 for count in counts.values())
     return len(counts) >= 6 and twice >= 0.9 * len(counts)
 
 
-def _identity(packet: Packet) -> tuple[int, int, bytes]:
+def _identity(packet: SeenPacket) -> tuple[int, int, bytes]:
     return packet.side, packet.frame.length, packet.frame.payload

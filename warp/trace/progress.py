@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from warp.trace.facts import Facts
 from warp.trace.flights import Stage
 from warp.trace.ice import SIDES
-from warp.trace.packets import Packet
-from warp.trace.records import Record
+from warp.trace.packets import SeenPacket
+from warp.trace.records import SeenRecord
 
 _AT_ONCE = 1.0
 
@@ -17,7 +17,7 @@ class Progress:
     """The handshake ran to its end, or traffic shows that it did."""
     one_direction: bool
     """One side is missing from the capture, though the other evidently heard it."""
-    refusal: tuple[Packet, Record] | None
+    refusal: tuple[SeenPacket, SeenRecord] | None
     """The alert that ended the handshake."""
 
 
@@ -27,7 +27,7 @@ def assess(facts: Facts) -> Progress:
     return Progress(refusal is None and _complete(facts), one_direction, refusal)
 
 
-def alerts(facts: Facts) -> list[tuple[Packet, Record]]:
+def alerts(facts: Facts) -> list[tuple[SeenPacket, SeenRecord]]:
     return [(p, record) for p, record in facts.handshake.records() if record.content == "alert"]
 
 
@@ -43,7 +43,7 @@ def heard_peer(facts: Facts, side: int) -> bool:
     )
 
 
-def at_once(facts: Facts, packet: Packet) -> bool:
+def at_once(facts: Facts, packet: SeenPacket) -> bool:
     """Whether it came straight after the handshake."""
     done = facts.finished
     return done is not None and packet.time - done.time <= _AT_ONCE + (facts.timing.rtt or 0)
@@ -63,7 +63,7 @@ def _complete(facts: Facts) -> bool:
     return client in used or (bool(used) and sure)
 
 
-def _still_resending(facts: Facts, finished: Packet) -> bool:
+def _still_resending(facts: Facts, finished: SeenPacket) -> bool:
     """Whether the handshake's last word evidently never arrived."""
     flights, client = facts.flights, facts.handshake.client or 0
     if Stage.LAST in flights and (facts.handshake.version == "1.3" or facts.first_use(client)):
@@ -72,7 +72,7 @@ def _still_resending(facts: Facts, finished: Packet) -> bool:
     return facts.gave_up(finished.time, until=max(later, default=0))
 
 
-def _refuses(facts: Facts, packet: Packet, record: Record) -> bool:
+def _refuses(facts: Facts, packet: SeenPacket, record: SeenRecord) -> bool:
     side, done = packet.side, facts.finished
     if record.alert == "no_renegotiation" or not (facts.saw_handshake or not record.protected):
         return False

@@ -34,7 +34,7 @@ class Piece(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Record:
+class SeenRecord:
     raw: wire.Record
     """With zeros for what a snaplen cut."""
     captured: int
@@ -80,7 +80,7 @@ class Record:
             self.pieces = _pieces(content, len(content))
 
 
-def read_records(datagram: bytes, size: int) -> list[Record]:
+def read_records(datagram: bytes, size: int) -> list[SeenRecord]:
     """The records whose headers are in the captured part of a datagram of `size` bytes."""
     found, offset = [], 0
     with suppress(DecodeError):
@@ -97,8 +97,10 @@ def read_records(datagram: bytes, size: int) -> list[Record]:
     return found
 
 
-def _read(raw: wire.Record, captured: int) -> Record:
-    record = Record(raw, captured, _CONTENTS.get(raw.content_type, "data"), sequence=raw.sequence)
+def _read(raw: wire.Record, captured: int) -> SeenRecord:
+    record = SeenRecord(
+        raw, captured, _CONTENTS.get(raw.content_type, "data"), sequence=raw.sequence
+    )
     if record.unified and raw.epoch == HANDSHAKE_EPOCH:
         record.content = "handshake"
     elif not record.protected:
@@ -108,7 +110,7 @@ def _read(raw: wire.Record, captured: int) -> Record:
     return record
 
 
-def _guess_by_size(record: Record) -> None:
+def _guess_by_size(record: SeenRecord) -> None:
     """DTLS 1.3 hides the type, but no WebRTC stack pads. SCTP comes in multiples of 4 bytes,
     and an alert, an ACK and a KeyUpdate never do."""
     size = record.size - OVERHEAD_13

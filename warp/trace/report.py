@@ -7,11 +7,11 @@ from warp.text import printable
 from warp.trace import budget, hellos, model
 from warp.trace.facts import Facts, duration, frames
 from warp.trace.findings import diagnose
-from warp.trace.flights import Flight
+from warp.trace.flights import SeenFlight
 from warp.trace.grouping import Route
 from warp.trace.ice import Check, has
 from warp.trace.ladder import ladder
-from warp.trace.packets import Packet
+from warp.trace.packets import SeenPacket
 from warp.trace.progress import Progress, assess
 from warp.trace.waits import find_waits
 
@@ -129,7 +129,7 @@ def _last_state(facts: Facts) -> str:
     return "The capture ends before any check was answered."
 
 
-def _time(packet: Packet | None) -> float | None:
+def _time(packet: SeenPacket | None) -> float | None:
     return packet.time if packet else None
 
 
@@ -181,7 +181,7 @@ def _pair(facts: Facts, pair: Route, checks: list[Check]) -> model.Pair:
     )
 
 
-def _flight(facts: Facts, flight: Flight) -> model.Flight:
+def _flight(facts: Facts, flight: SeenFlight) -> model.Flight:
     return model.Flight(
         sender=facts.order.index(flight.side),
         messages=tuple(flight.messages or [flight.name]),

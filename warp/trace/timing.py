@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 from warp.dtls.messages import MessageType
 from warp.stun import Attribute
-from warp.trace.flights import Flight, Stage
+from warp.trace.flights import SeenFlight, Stage
 from warp.trace.grouping import Route
-from warp.trace.handshake import Handshake
+from warp.trace.handshake import SeenHandshake
 from warp.trace.ice import SIDES, Ice, has
 
 _SLACK = 0.02
@@ -25,7 +25,7 @@ _JITTER_SAMPLES = 12
 
 
 @dataclass(frozen=True, slots=True)
-class Timing:
+class PathTiming:
     delays: tuple[float | None, float | None]
     jitter: float
 
@@ -51,8 +51,8 @@ class Timing:
 
 
 def measure(
-    ice: Ice, flights: dict[Stage, Flight], handshake: Handshake, pair: Route | None
-) -> Timing:
+    ice: Ice, flights: dict[Stage, SeenFlight], handshake: SeenHandshake, pair: Route | None
+) -> PathTiming:
     """`pair` carried the call: other pairs may take other paths."""
     delays: list[float | None] = []
     jitter = 0.0
@@ -68,10 +68,10 @@ def measure(
         delays.append(min(samples + doubtful) if samples or agree else None)
         if early := sorted(checks[:_JITTER_SAMPLES]):
             jitter += early[len(early) * 3 // 4] - early[0]
-    return Timing((delays[0], delays[1]), jitter)
+    return PathTiming((delays[0], delays[1]), jitter)
 
 
-def exchanges(flights: dict[Stage, Flight]) -> Iterator[tuple[Flight, Flight]]:
+def exchanges(flights: dict[Stage, SeenFlight]) -> Iterator[tuple[SeenFlight, SeenFlight]]:
     """Each flight with the one that answered it."""
     for flight, answer in itertools.pairwise(flights.values()):
         skipped_retry = (flight.stage, answer.stage) == (Stage.HELLO, Stage.SERVER)
@@ -80,7 +80,7 @@ def exchanges(flights: dict[Stage, Flight]) -> Iterator[tuple[Flight, Flight]]:
 
 
 def _flight_delays(
-    flights: dict[Stage, Flight], handshake: Handshake, side: int
+    flights: dict[Stage, SeenFlight], handshake: SeenHandshake, side: int
 ) -> Iterator[tuple[float, bool]]:
     """Each sample, and whether no timer sent the flight again within it."""
     data = (p.time for p, record in handshake.records(side) if record.content == "data")
@@ -94,7 +94,7 @@ def _flight_delays(
                 yield heard - flight.end, all(p.time >= heard for p in flight.retransmissions)
 
 
-def _heard_response(ice: Ice, handshake: Handshake, side: int) -> Iterator[float]:
+def _heard_response(ice: Ice, handshake: SeenHandshake, side: int) -> Iterator[float]:
     """An ICE-lite agent sends no checks to measure by. But its peer nominates, or sends bare
     DTLS, only once it has a response."""
     checks, valid = ice.checks[side], ice.valid(side)

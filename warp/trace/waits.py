@@ -6,9 +6,9 @@ from typing import Literal
 
 from warp.stun import Attribute, Class
 from warp.trace.facts import Facts
-from warp.trace.flights import BURST, Flight, Stage
+from warp.trace.flights import BURST, SeenFlight, Stage
 from warp.trace.ice import Check, kind_of
-from warp.trace.packets import Packet
+from warp.trace.packets import SeenPacket
 from warp.trace.timing import exchanges
 
 Why = Literal["loss", "ignored", "unready", "pacing", "reordering", "slow"]
@@ -22,11 +22,11 @@ _COINCIDENCE = 0.003
 class Wait:
     """`flight` was not whole (`within`), or else not answered, from `start` to `end`."""
 
-    flight: Flight
+    flight: SeenFlight
     why: Why
     start: float
     end: float
-    packets: list[Packet]
+    packets: list[SeenPacket]
     within: bool = False
 
     @property
@@ -44,7 +44,7 @@ def find_waits(facts: Facts) -> list[Wait]:
     return sorted(filter(None, waits), key=lambda wait: wait.start)
 
 
-def early_retransmissions(facts: Facts) -> Iterator[tuple[Flight, list[Packet]]]:
+def early_retransmissions(facts: Facts) -> Iterator[tuple[SeenFlight, list[SeenPacket]]]:
     """Those made before any answer could have been back."""
     for flight, answer in exchanges(facts.flights):
         delay = facts.timing.delay(answer.side)
@@ -66,7 +66,7 @@ def unanswered(facts: Facts, side: int) -> list[Check]:
     return found[::-1]
 
 
-def _within(facts: Facts, flight: Flight) -> Wait | None:
+def _within(facts: Facts, flight: SeenFlight) -> Wait | None:
     start, end, last = flight.start, flight.end, flight.firsts[-1]
     if end - start <= facts.timing.slack:
         return None
@@ -92,7 +92,7 @@ def _within(facts: Facts, flight: Flight) -> Wait | None:
     return Wait(flight, why, start, end, [*flight.firsts, *resent], within=True)
 
 
-def _between(facts: Facts, flight: Flight, answer: Flight) -> Wait | None:
+def _between(facts: Facts, flight: SeenFlight, answer: SeenFlight) -> Wait | None:
     timing = facts.timing
     delay = timing.delay(answer.side)
     resent = [packet for packet in flight.resent if flight.end < packet.time < answer.start]
@@ -115,7 +115,7 @@ def _between(facts: Facts, flight: Flight, answer: Flight) -> Wait | None:
 
 
 def _why_late(
-    facts: Facts, flight: Flight, answer: Flight, resent: list[Packet], delay: float
+    facts: Facts, flight: SeenFlight, answer: SeenFlight, resent: list[SeenPacket], delay: float
 ) -> Why:
     timing = facts.timing
     timer = [packet for packet in resent if packet.repeat == "retransmission"]
@@ -164,7 +164,7 @@ def _before_hello(facts: Facts) -> Wait | None:
     return Wait(hello, "loss", due, hello.start, hello.firsts, within=True) if late else None
 
 
-def _skips_numbers(facts: Facts, flight: Flight) -> bool:
+def _skips_numbers(facts: Facts, flight: SeenFlight) -> bool:
     """Whether its plaintext records have higher numbers than what came before accounts for."""
     if Stage.RETRY in facts.flights and flight.side != facts.handshake.client:
         return False  # A stateless server copies the client's numbers (RFC 6347 §4.2.1).
@@ -185,17 +185,17 @@ def _skips_numbers(facts: Facts, flight: Flight) -> bool:
     return sum(bottom < number < top for number in seen) < top - bottom - 1
 
 
-def _plain_numbers(packets: list[Packet]) -> set[int]:
+def _plain_numbers(packets: list[SeenPacket]) -> set[int]:
     return {r.raw.sequence or 0 for packet in packets for r in packet.records if not r.protected}
 
 
-def _before_own_check(facts: Facts, flight: Flight) -> bool:
+def _before_own_check(facts: Facts, flight: SeenFlight) -> bool:
     """Whether it reached its receiver before any of the receiver's own checks had succeeded."""
     valid = facts.ice.valid(1 - flight.side)
     return flight.start <= valid.time if valid else bool(facts.ice.checks[1 - flight.side])
 
 
-def _awaited_check(facts: Facts, answer: Flight, delay: float) -> bool:
+def _awaited_check(facts: Facts, answer: SeenFlight, delay: float) -> bool:
     """Whether its sender had no valid pair, for want of responses, until just before it left."""
     valid = facts.ice.valid(answer.side)
     if valid is None or abs(answer.start - delay - valid.time) > _COINCIDENCE:
@@ -203,7 +203,7 @@ def _awaited_check(facts: Facts, answer: Flight, delay: float) -> bool:
     return any(check.request.time < valid.time for check in unanswered(facts, answer.side))
 
 
-def missed_checks(facts: Facts) -> tuple[list[Packet], float] | None:
+def missed_checks(facts: Facts) -> tuple[list[SeenPacket], float] | None:
     """The unanswered checks that kept the hello waiting, and when the answered one left.
 
     A hello waits for its sender's first response; that of a lite agent, for its first check. One
@@ -235,7 +235,7 @@ def missed_checks(facts: Facts) -> tuple[list[Packet], float] | None:
     return (missed, sent) if missed and not answered else None
 
 
-def _acknowledged_early(facts: Facts, flight: Flight, answer: Flight) -> bool:
+def _acknowledged_early(facts: Facts, flight: SeenFlight, answer: SeenFlight) -> bool:
     """Whether SPED acknowledged a whole hello, time and again, with no answer to send."""
     if flight.stage not in (Stage.HELLO, Stage.SECOND_HELLO):
         return False

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from warp.trace.capture.container import MAX_KEYLOG_SIZE, CaptureError, Container
 from warp.trace.capture.link import LINK_TYPES, NOT_IP
-from warp.trace.capture.network import Network
+from warp.trace.capture.network import IpReader
 from warp.trace.capture.source import open_source
 from warp.trace.capture.turn import Turn
 from warp.trace.model import Frame
@@ -31,7 +31,7 @@ class Capture:
     def __init__(self, file: BinaryIO, progress: Callable[[int], None] | None = None) -> None:
         self._container = Container(open_source(file, progress))
         self._found: list[Frame] = []
-        self._network = Network(self._found)
+        self._network = IpReader(self._found)
         self._unknown_links: Counter[int] = Counter()
 
     def __iter__(self) -> Iterator[Frame]:

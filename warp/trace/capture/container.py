@@ -13,7 +13,7 @@ MAX_RECORD_SIZE = 16 << 20
 MAX_INTERFACES = 1 << 16
 MAX_KEYLOG_SIZE = 16 << 20
 
-Packet = tuple[int, float, int, bytes, int]
+RawFrame = tuple[int, float, int, bytes, int]
 """Frame number, time, link type, the captured bytes, and the length on the wire."""
 
 _PCAP_MAGICS = {  # Ticks in a second, and what the format adds to each record's header.
@@ -76,7 +76,7 @@ class Container:
         except _READ_ERRORS as error:
             raise CaptureError(f"its gzip data is damaged: {error}") from None
 
-    def __iter__(self) -> Iterator[Packet]:
+    def __iter__(self) -> Iterator[RawFrame]:
         try:
             yield from self._packets
         except _Damage as damage:
@@ -90,7 +90,7 @@ class Container:
         where = f"after frame {self.count}" if self.count else "before the first frame"
         self.damage = f"{reason} {where}"
 
-    def _open(self) -> Iterator[Packet]:
+    def _open(self) -> Iterator[RawFrame]:
         magic = self._read(4)
         if magic == _SECTION:
             return self._pcapng(self._section(self._take(4)))
@@ -109,7 +109,7 @@ class Container:
             raise _Damage("the file is cut off")
         return data
 
-    def _pcap(self, order: str, link_type: int, resolution: int, extra: int) -> Iterator[Packet]:
+    def _pcap(self, order: str, link_type: int, resolution: int, extra: int) -> Iterator[RawFrame]:
         read, take = self._read, self._take
         layout = struct.Struct(f"{order}4I{extra}x")
         size, unpack = layout.size, layout.unpack
@@ -143,7 +143,7 @@ class Container:
             raise _Damage("the two lengths of a block differ")
         return body
 
-    def _pcapng(self, order: str) -> Iterator[Packet]:
+    def _pcapng(self, order: str) -> Iterator[RawFrame]:
         interfaces: list[_Interface] = []
         time = 0.0
         read = self._read
@@ -189,7 +189,7 @@ class Container:
 
 def _packet(
     kind: int, body: bytes, order: str, interfaces: list[_Interface], number: int, previous: float
-) -> Packet:
+) -> RawFrame:
     """A simple packet has no time of its own, and is given the `previous` one."""
     if kind == _SIMPLE_PACKET:
         (length,) = struct.unpack_from(order + "I", body)

@@ -12,7 +12,7 @@ LIFETIME = 2.0
 """Seconds. The fragments of a datagram travel together, so one that is this late is lost."""
 
 
-class Segment(NamedTuple):
+class IpPayload(NamedTuple):
     """The payload of an IP packet, or as much of its beginning as was captured."""
 
     number: int
@@ -27,7 +27,7 @@ class Segment(NamedTuple):
 @dataclass(slots=True)
 class _Datagram:
     began: float
-    pieces: dict[int, Segment] = field(default_factory=dict)
+    pieces: dict[int, IpPayload] = field(default_factory=dict)
     held: int = 0
     length: int | None = None
     done: bool = False
@@ -54,7 +54,9 @@ class Fragments:
     def __init__(self) -> None:
         self.pending: OrderedDict[tuple[bytes, int, int], _Datagram] = OrderedDict()
 
-    def add(self, piece: Segment, identifier: int, offset: int, more: bool) -> Iterator[Segment]:
+    def add(
+        self, piece: IpPayload, identifier: int, offset: int, more: bool
+    ) -> Iterator[IpPayload]:
         """Yields the datagram if `piece` completes it, and any that was given up to make room."""
         key = piece.addresses, piece.protocol, identifier
         datagram = self.pending.get(key)
@@ -79,13 +81,13 @@ class Fragments:
             data = datagram.beginning()[: datagram.length]
             yield piece._replace(data=data, length=datagram.length)
 
-    def expire(self, now: float) -> Iterator[Segment]:
+    def expire(self, now: float) -> Iterator[IpPayload]:
         """Yields the beginnings of datagrams that will never be whole."""
         while self.pending and abs(now - next(iter(self.pending.values())).began) > LIFETIME:
             yield from _remains(self.pending.popitem(last=False)[1])
 
 
-def _remains(datagram: _Datagram) -> Iterator[Segment]:
+def _remains(datagram: _Datagram) -> Iterator[IpPayload]:
     if not datagram.done and 0 in datagram.pieces:
         yield datagram.pieces[0]._replace(
             data=datagram.beginning(), length=datagram.length or MAX_SIZE

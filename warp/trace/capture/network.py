@@ -11,8 +11,8 @@ from functools import lru_cache
 
 from warp.stun import COOKIE
 from warp.trace.capture import link
-from warp.trace.capture.fragments import Fragments, Segment
-from warp.trace.capture.tcp import Streams
+from warp.trace.capture.fragments import Fragments, IpPayload
+from warp.trace.capture.tcp import TcpStreams
 from warp.trace.model import Frame
 from warp.wire import Address
 
@@ -33,13 +33,13 @@ _UDP_HEADER = struct.Struct("!4sH")
 _TCP_HEADER = struct.Struct("!4sIIBB")
 
 
-class Network:
+class IpReader:
     """Appends the datagrams that it finds to `frames`."""
 
     def __init__(self, frames: list[Frame]) -> None:
         self._frames = frames
         self._fragments = Fragments()
-        self.streams = Streams(frames)
+        self.streams = TcpStreams(frames)
         self._number = 0
         self._time = 0.0
 
@@ -122,14 +122,18 @@ class Network:
             )
             self.streams.receive(segment, sequence, acknowledged, flags)
 
-    def _piece(self, addresses: bytes, protocol: int, data: bytes, start: int, end: int) -> Segment:
-        return Segment(self._number, self._time, addresses, protocol, data[start:end], end - start)
+    def _piece(
+        self, addresses: bytes, protocol: int, data: bytes, start: int, end: int
+    ) -> IpPayload:
+        return IpPayload(
+            self._number, self._time, addresses, protocol, data[start:end], end - start
+        )
 
-    def _fragment(self, piece: Segment, identifier: int, at: int, more: int, depth: int) -> None:
+    def _fragment(self, piece: IpPayload, identifier: int, at: int, more: int, depth: int) -> None:
         if piece.length > 0 and depth <= MAX_TUNNELS:
             self._reassembled(self._fragments.add(piece, identifier, at, bool(more)), depth + 1)
 
-    def _reassembled(self, segments: Iterable[Segment], depth: int) -> None:
+    def _reassembled(self, segments: Iterable[IpPayload], depth: int) -> None:
         # Listed first, because a tunnel's inner packet may be a fragment too.
         for number, time, addresses, protocol, data, length in list(segments):
             self._number, self._time = number, time

@@ -81,7 +81,7 @@ class _Stream:
             frames += self._messages.feed(fresh)
 
 
-class Streams:
+class TcpStreams:
     """Appends the messages that it finds to `frames`."""
 
     def __init__(self, frames: list[Frame]) -> None:

@@ -6,12 +6,12 @@ from warp.dtls.messages import MessageType
 from warp.trace.facts import Facts, counted, duration, frames, sentence
 from warp.trace.findings.ice import check_loss
 from warp.trace.findings.size import black_hole, shrunk
-from warp.trace.flights import Flight, Stage
+from warp.trace.flights import SeenFlight, Stage
 from warp.trace.ice import SIDES
 from warp.trace.model import MIN_RTT, Finding, Severity
-from warp.trace.packets import Packet
+from warp.trace.packets import SeenPacket
 from warp.trace.progress import Progress, alerts, at_once
-from warp.trace.records import Record
+from warp.trace.records import SeenRecord
 from warp.trace.waits import Wait, early_retransmissions, unanswered
 
 _NOTABLE = 0.1
@@ -148,7 +148,7 @@ def _wrong_fingerprints(facts: Facts, progress: Progress) -> Iterator[Finding]:
             )
 
 
-def _alert(facts: Facts, packet: Packet, record: Record) -> Finding:
+def _alert(facts: Facts, packet: SeenPacket, record: SeenRecord) -> Finding:
     side = packet.side
     before = [f for f in facts.flights.values() if f.side != side and f.start <= packet.time]
     where = f"in answer to the {before[-1].name}" if before else "during the handshake"
@@ -220,7 +220,7 @@ def _not_started(facts: Facts, progress: Progress) -> Iterator[Finding]:
     )
 
 
-def _stall(facts: Facts, flight: Flight) -> Iterator[Finding]:
+def _stall(facts: Facts, flight: SeenFlight) -> Iterator[Finding]:
     sender, receiver = facts.who(flight.side), facts.who(1 - flight.side)
     tries = counted(1 + len(flight.retransmissions), "transmission")
     arrived = facts.timing.near(1 - flight.side) and not flight.broken
@@ -248,7 +248,7 @@ def _stall(facts: Facts, flight: Flight) -> Iterator[Finding]:
         yield _unanswered(facts, flight)
 
 
-def _unanswered(facts: Facts, flight: Flight) -> Finding:
+def _unanswered(facts: Facts, flight: SeenFlight) -> Finding:
     message = (
         f"{sentence(facts.who(flight.side))} had to send its {flight.name} again: "
         "it or its answer is being lost."

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from warp.trace.facts import Facts, counted, duration, frames, sentence
 from warp.trace.ice import SIDES, error_code
 from warp.trace.model import Finding, Severity
-from warp.trace.packets import Packet
+from warp.trace.packets import SeenPacket
 from warp.trace.progress import Progress, heard_peer
 from warp.trace.waits import missed_checks, unanswered
 
@@ -83,11 +83,11 @@ def malformed(facts: Facts) -> Iterator[Finding]:
             )
 
 
-def _errors(facts: Facts, side: int) -> list[Packet]:
+def _errors(facts: Facts, side: int) -> list[SeenPacket]:
     return [packet for packet in facts.ice.errors[side] if error_code(packet) != _ROLE_CONFLICT]
 
 
-def _codes(errors: list[Packet]) -> str:
+def _codes(errors: list[SeenPacket]) -> str:
     codes = Counter(error_code(packet) for packet in errors).most_common(3)
     return ", ".join("(code not captured)" if code is None else str(code) for code, _ in codes)
 
@@ -171,7 +171,7 @@ def _deaf(facts: Facts, side: int) -> Finding | None:
     )
 
 
-def check_loss(facts: Facts, side: int, missed: list[Packet], cost: float) -> Finding:
+def check_loss(facts: Facts, side: int, missed: list[SeenPacket], cost: float) -> Finding:
     return Finding(
         "ice-check-loss",
         "warning",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from warp.sctp.packet import ChunkType
 from warp.trace.facts import Facts, duration, frames, sentence
 from warp.trace.model import Finding
-from warp.trace.packets import Packet
+from warp.trace.packets import SeenPacket
 
 _SETUP = 10.0
 """Seconds after the first SCTP packet in which an event still counts as part of the set-up."""
@@ -78,7 +78,7 @@ def _loss(facts: Facts) -> Finding | None:
     return None
 
 
-def _needless(facts: Facts, first: Packet, again: Packet, name: str) -> bool:
+def _needless(facts: Facts, first: SeenPacket, again: SeenPacket, name: str) -> bool:
     """Whether the second transmission crossed an answer to the first."""
     rtt = facts.timing.rtt or 0
     if facts.timing.near(first.side):

@@ -3,9 +3,9 @@
 import itertools
 
 from warp.trace.facts import Facts, duration, frames
-from warp.trace.flights import BURST, Flight, Stage
+from warp.trace.flights import BURST, SeenFlight, Stage
 from warp.trace.model import Finding, Severity
-from warp.trace.packets import Packet
+from warp.trace.packets import SeenPacket
 from warp.trace.waits import Wait, unanswered
 
 _LARGE = 700
@@ -19,7 +19,7 @@ _ADVICE = (
 )
 
 
-def black_hole(facts: Facts, flight: Flight, severity: Severity) -> Finding | None:
+def black_hole(facts: Facts, flight: SeenFlight, severity: Severity) -> Finding | None:
     """For the flight at which a handshake stopped."""
     message = _large_checks(facts, flight) or (
         _same_part_missing(facts, flight) if flight.broken else _never_answered(facts, flight)
@@ -38,7 +38,7 @@ def black_hole(facts: Facts, flight: Flight, severity: Severity) -> Finding | No
     return Finding("mtu-black-hole", severity, message, _ADVICE, frames(flight.packets), "inferred")
 
 
-def _only_checks_crossed(facts: Facts, flight: Flight) -> bool:
+def _only_checks_crossed(facts: Facts, flight: SeenFlight) -> bool:
     """Whether nothing shows that size, rather than being DTLS, is what stops the first flight."""
     bare = not any(packet.embedded for packet in flight.packets)
     return flight.stage is Stage.HELLO and bare and not flight.broken
@@ -68,7 +68,7 @@ def shrunk(facts: Facts, wait: Wait) -> Finding | None:
     )
 
 
-def _refragmented(flight: Flight) -> bool:
+def _refragmented(flight: SeenFlight) -> bool:
     """Whether some byte of a message came in fragments with different bounds."""
     spans = {
         (piece.fragment.sequence, piece.fragment.offset, piece.fragment.offset + piece.size)
@@ -80,11 +80,11 @@ def _refragmented(flight: Flight) -> bool:
     return any(a[0] == b[0] and b[1] < a[2] for a, b in itertools.pairwise(ordered))
 
 
-def _largest(flight: Flight) -> int:
+def _largest(flight: SeenFlight) -> int:
     return max(packet.frame.length for packet in flight.packets)
 
 
-def _same_part_missing(facts: Facts, flight: Flight) -> str | None:
+def _same_part_missing(facts: Facts, flight: SeenFlight) -> str | None:
     """Behind the drop, the small datagrams of a flight come again and again."""
     tries = 1 + len(flight.retransmissions)
     if tries < _TRIES and len(flight.resent) < _CHECK_TRIES:
@@ -99,7 +99,7 @@ def _same_part_missing(facts: Facts, flight: Flight) -> str | None:
     )
 
 
-def _never_answered(facts: Facts, flight: Flight) -> str | None:
+def _never_answered(facts: Facts, flight: SeenFlight) -> str | None:
     """Before the drop, a flight with a large datagram gets no answer while small ones pass."""
     if 1 + len(flight.retransmissions) < _TRIES and len(flight.resent) < _CHECK_TRIES:
         return None
@@ -115,7 +115,7 @@ def _never_answered(facts: Facts, flight: Flight) -> str | None:
     )
 
 
-def _tail_missing(facts: Facts, flight: Flight) -> str | None:
+def _tail_missing(facts: Facts, flight: SeenFlight) -> str | None:
     """A server's flight that lacks its encrypted part has no gap to show for it."""
     modern = facts.handshake.version == "1.3" and flight.side != facts.handshake.client
     if modern and not flight.cut and flight.messages == ["ServerHello"]:
@@ -126,19 +126,19 @@ def _tail_missing(facts: Facts, flight: Flight) -> str | None:
     return None
 
 
-def _crossed(facts: Facts, flight: Flight) -> list[int]:
+def _crossed(facts: Facts, flight: SeenFlight) -> list[int]:
     """The sizes of what its sender evidently got through."""
     answered = [check.request for check in facts.ice.checks[flight.side] if check.responses]
     earlier = [
         f for f in facts.flights.values() if f.side == flight.side and f.stage < flight.stage
     ]
-    packets: list[Packet] = [*answered, *(packet for f in earlier for packet in f.firsts)]
+    packets: list[SeenPacket] = [*answered, *(packet for f in earlier for packet in f.firsts)]
     if any(f.side != flight.side and f.stage < flight.stage for f in facts.flights.values()):
         packets += [p for p in facts.ice.successes[flight.side] if not p.embedded][:1]
     return [packet.frame.length for packet in packets]
 
 
-def _large_checks(facts: Facts, flight: Flight) -> str | None:
+def _large_checks(facts: Facts, flight: SeenFlight) -> str | None:
     """With SPED, the checks that carry a large fragment go unanswered and the others do not."""
     answered = [c.request.frame.length for c in facts.ice.checks[flight.side] if c.responses]
     limit = max(answered, default=0)
