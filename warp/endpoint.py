@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
-from warp.stun import Class, Message
-from warp.wire import Address, Datagram, DecodeError
+from warp.stun import Class, Decoded, Message
+from warp.wire import Address, Datagram, DecodeError, Path
 
 __all__ = ["Admit", "Endpoint", "Machine"]
 
@@ -21,8 +21,6 @@ _BINDING_REQUEST = b"\x00\x01"
 _MAX_CLAIMANTS = 64
 """Sessions that may claim one pair of addresses, as calls from one port to another do."""
 _MAX_ROUTES = 128
-
-_Path = tuple[Address, Address]
 
 
 class Machine(Protocol):
@@ -47,8 +45,8 @@ is not authenticated. If the hook adds a session with that ufrag, the session ge
 class _Entry(Generic[M]):
     machine: M | None
     ufrags: tuple[str, ...] = ()
-    routes: list[_Path] = field(default_factory=list)
-    used: _Path | None = None
+    routes: list[Path] = field(default_factory=list)
+    used: Path | None = None
     """The route of the latest traffic, which is never the one to make room."""
     deadline: float = math.inf
 
@@ -63,7 +61,7 @@ class Endpoint(Generic[M]):
         """Datagrams that belonged to no session."""
         self._entries: dict[M, _Entry[M]] = {}
         self._ufrags: dict[str, _Entry[M]] = {}
-        self._routes: dict[_Path, list[_Entry[M]]] = {}
+        self._routes: dict[Path, list[_Entry[M]]] = {}
         self._ready: dict[M, None] = {}
         self._timers: list[tuple[float, int, _Entry[M]]] = []
         self._order = itertools.count()
@@ -115,6 +113,26 @@ class Endpoint(Generic[M]):
                     return
         self.dropped += 1
 
+    def receive_media(
+        self, data: bytes, remote: Address, local: Address, now: float
+    ) -> tuple[M, object] | None:
+        """Internal. Like `receive`, for SRTP. Returns the session and its event, if that is all
+        there is to serve; otherwise the session is made ready."""
+        path = local, remote
+        for entry in self._routes.get(path, ()):
+            if (machine := entry.machine) is None:
+                continue
+            if result := getattr(machine, "receive_media", machine.receive)(
+                data, remote, local, now
+            ):
+                entry.used = path
+                if result is not True:
+                    return machine, result
+                self._ready[machine] = None
+                return None
+        self.dropped += 1
+        return None
+
     def owner(self, remote: Address, local: Address) -> M | None:
         """The session that is offered a datagram between these addresses first."""
         claimants = self._routes.get((local, remote))
@@ -160,10 +178,11 @@ class Endpoint(Generic[M]):
     def _receive_check(self, data: bytes, remote: Address, local: Address, now: float) -> None:
         entry = None
         try:
-            message = Message.decode(data)
+            data = Decoded.of(data)
         except DecodeError:
             pass
         else:
+            message = data.message
             if message.kind is Class.REQUEST and (ufrags := message.ufrags):
                 if ufrags[0] not in self._ufrags and self.admit:
                     self.admit(message, remote, local, now)
@@ -181,7 +200,7 @@ class Endpoint(Generic[M]):
         entry.ufrags = ufrags
         self._ufrags.update(dict.fromkeys(ufrags, entry))
 
-    def _claim(self, entry: _Entry[M], path: _Path) -> None:
+    def _claim(self, entry: _Entry[M], path: Path) -> None:
         claimants = self._routes.setdefault(path, [])
         if entry in claimants:
             entry.routes.remove(path)
@@ -193,7 +212,7 @@ class Endpoint(Generic[M]):
         if len(entry.routes) > _MAX_ROUTES:
             self._release(entry, entry.routes.pop(int(entry.routes[0] == entry.used)))
 
-    def _release(self, entry: _Entry[M], path: _Path) -> None:
+    def _release(self, entry: _Entry[M], path: Path) -> None:
         self._routes[path].remove(entry)
         if not self._routes[path]:
             del self._routes[path]

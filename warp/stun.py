@@ -158,6 +158,18 @@ class Message:
         )
 
 
+class Decoded(bytes):
+    """A datagram with its message, so that routing a check and answering it decode it once."""
+
+    message: Message
+
+    @classmethod
+    def of(cls, data: bytes) -> Self:
+        decoded = cls(data)
+        decoded.message = Message.decode(data)
+        return decoded
+
+
 def error_value(code: int, phrase: str) -> bytes:
     """The value of an ERROR-CODE attribute."""
     return bytes([0, 0, *divmod(code, 100)]) + phrase.encode()

@@ -45,11 +45,12 @@ class Generations:
 
     @property
     def selected(self) -> Pair | None:
-        return self._carrying().selected
+        return self.current.selected or self._agents[-1].selected
 
     @property
     def failure(self) -> Reason | None:
-        return self.current.failure or self._carrying().failure
+        current = self.current
+        return current.failure or (None if current.selected else self._agents[-1].failure)
 
     def restart(self, credentials: IceCredentials) -> None:
         kind = LiteAgent if self._config.lite else FullAgent
@@ -76,8 +77,8 @@ class Generations:
             self.current.add_local_candidate(candidate, now)
 
     def find_pair(self, local: Address, remote: Address) -> Pair | None:
-        pairs = (agent.pairs.get((local, remote)) for agent in self._agents)
-        return next(filter(None, pairs), None)
+        path = local, remote
+        return self.current.pairs.get(path) or self._agents[-1].pairs.get(path)
 
     def receive(
         self, message: Message, size: int, remote: Address, local: Address, now: float
@@ -92,10 +93,18 @@ class Generations:
                 return pair
         return None
 
-    def on_traffic(self, pair: Pair, now: float) -> None:
+    def on_traffic(self, pair: Pair, now: float, *, verified: bool = True) -> None:
+        """A fresh record that decrypts came on `pair`, from a peer that may not be `verified`."""
+        # Anyone can get handshake keys at one address, and use them in the name of another.
+        if not verified and self._config.lite and len(self.current.pairs) != 1:
+            return
         agent = self._carrying()
         if agent.pairs.get((pair.local, pair.remote)) is pair:
             agent.on_traffic(pair, now)
+
+    def on_receipt(self, pair: Pair) -> None:
+        """An authentic message on `pair` acknowledged something that cannot be guessed."""
+        pair.proven = True
 
     def poll_transmit(self, now: float, embed: Embed) -> Datagram | None:
         for agent in self._agents:
@@ -115,4 +124,4 @@ class Generations:
             agent.handle_timeout(now)
 
     def _carrying(self) -> Agent:
-        return self._agents[0] if self._agents[0].selected else self._agents[-1]
+        return self.current if self.current.selected else self._agents[-1]

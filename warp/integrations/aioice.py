@@ -17,12 +17,14 @@ from warp import dtls, sdp
 from warp.aio import CallEnded
 from warp.aio.inbox import Inbox, Signal
 from warp.config import Config
+from warp.ice import Pair
 from warp.parameters import SPED_OPTIONS, IceCredentials, TransportParameters
 from warp.reason import Reason, StateError
 from warp.rtt import RttEstimator
-from warp.sped import ACK, DATA, Sped, dtls_mtu
+from warp.sped import dtls_mtu
 from warp.stun import BINDING, Class, Message
 from warp.transport import HANG_UP
+from warp.transport.carrier import Carrier
 from warp.wire import Address, DecodeError, Kind, classify
 
 __all__ = ["SecureConnection"]
@@ -65,8 +67,10 @@ class SecureConnection:
         self._keylog = keylog
         self._loop = asyncio.get_running_loop()
         self._rtt = RttEstimator()
-        self._sped = Sped() if self._config.sped else None
-        self._flight: tuple[bytes, ...] = ()
+        # Repeats are aioice's, and there is no early data to hold back.
+        self._carrier = Carrier(self._config.replace(repeats=0, libwebrtc_gap=0))
+        self._pair = Pair(("", 0), ("", 0), proven=True)
+        """Stands for all of aioice's pairs. It never becomes valid, so every message embeds."""
         self._held: list[bytes] = []
         self._path: tuple[StunProtocol, Address] | None = None
         self._inbox: Inbox[bytes] = Inbox(_MAX_UNREAD)
@@ -91,7 +95,7 @@ class SecureConnection:
     @property
     def sped(self) -> bool:
         """Whether SPED was negotiated and the peer really used it."""
-        return bool(self._sped and self._sped.peer_supports)
+        return bool(self._carrier.sped and self._carrier.sped.peer_supports)
 
     async def connect(self, remote: TransportParameters, *, dtls_client: bool) -> None:
         """Run ICE and DTLS, in place of `ice.connect()`. Raises `CallEnded` if either fails.
@@ -103,16 +107,17 @@ class SecureConnection:
         ice, mtu = self.ice, self._config.mtu
         ice.remote_username, ice.remote_password = remote.ice.ufrag, remote.ice.password
         ice.remote_is_lite = remote.lite
-        self._sped = self._sped if remote.sped else None
+        embeds = self._config.sped and remote.sped
         self.dtls = dtls.Connection(
             is_client=dtls_client,
             certificate=self.certificate,
             fingerprints=remote.fingerprints,
             config=self._config.dtls,
-            mtu=dtls_mtu(mtu, f"{remote.ice.ufrag}:{ice.local_username}") if self._sped else mtu,
+            mtu=dtls_mtu(mtu, f"{remote.ice.ufrag}:{ice.local_username}") if embeds else mtu,
             rtt=self._rtt,
             keylog=self._keylog,
         )
+        self._carrier.start(self.dtls, sped=embeds)
         self._update()
         while self._held:
             self._receive_dtls(self._held.pop(0))
@@ -163,35 +168,23 @@ class SecureConnection:
         except* (OSError, ValueError) as errors:
             self._end(Reason("ice-failed", str(errors.exceptions[0])))
 
-    def _embed(self, message: Message, *, asked: bool) -> None:
-        """`asked`: this is the response to a check that had SPED's attributes."""
-        connection = self.dtls
-        handshaking = connection and (not connection.connected or connection.flight_pending)
-        if self._sped and (handshaking or asked):
-            message.attributes.update(self._sped.outgoing(self._config.mtu - message.size))
+    def _embed(self, message: Message) -> None:
+        self._carrier.embed(message, self._pair, self._config.mtu, self._loop.time())
 
     def _on_authentic(self, message: Message) -> None:
-        if self._sped:
-            datagram = self._sped.incoming(message.attributes)
-            if not self._sped.peer_supports:
-                self._sped = None
-            elif datagram:
-                self._receive_dtls(datagram)
+        if datagram := self._carrier.on_stun(message, self._pair).datagram:
+            self._receive_dtls(datagram)
 
     def _on_response(self, message: Message, protocol: StunProtocol, remote: Address) -> None:
         """The pair is valid, so data need not wait for its nomination (RFC 8445 §12.1)."""
         self._on_authentic(message)
         if self._path is None and self.reason is None:
             self._path = protocol, remote
-            for datagram in self._sped.pending if self._sped else self._flight:
-                self._send_bare(datagram)
-            if self.dtls:
-                self.dtls.defer_retransmission(self._loop.time())
             self._update()
 
     def _on_bare(self, datagram: bytes) -> None:
-        if self._sped and not (self.dtls and self.dtls.connected):
-            self._sped.acknowledge(datagram)
+        if not (self.dtls and self.dtls.connected):
+            self._carrier.on_bare(datagram)
         self._receive_dtls(datagram)
 
     def _receive_dtls(self, datagram: bytes) -> None:
@@ -211,20 +204,14 @@ class SecureConnection:
         if path := self._best_path():
             path[0].transport.sendto(datagram, path[1])
 
-    def _set_flight(self, datagrams: tuple[bytes, ...]) -> None:
-        self._flight = datagrams
-        if self._sped:
-            self._sped.set_flight(datagrams)
-
     def _update(self) -> None:
         """Send what DTLS has to send, and set its timer."""
         if (connection := self.dtls) is None:
             return
-        while transmission := connection.poll_transmit(self._loop.time()):
-            if transmission.kind in ("flight", "final"):
-                self._set_flight(transmission.datagrams)
-            for datagram in transmission.datagrams:
-                self._send_bare(datagram)
+        now = self._loop.time()
+        self._carrier.collect(now)
+        while self._best_path() and (datagram := self._carrier.poll_transmit(self._pair, now)):
+            self._send_bare(datagram)
         if self._timer:
             self._timer.cancel()
         deadline = connection.next_deadline()
@@ -271,7 +258,6 @@ class _Tap:
         self._owner = owner
         self._protocol = protocol
         self._checks: dict[bytes, _Check] = {}
-        self._asked = False
         self._deliver = protocol.datagram_received
         self._send_plain = protocol.send_stun
         self._lose = protocol.connection_lost
@@ -301,7 +287,6 @@ class _Tap:
             ours, theirs = message.ufrags or (None, None)
             named = ours == ice.local_username and ice.remote_username in (None, theirs)
             if named and message.method == BINDING and message.verify(ice.local_password.encode()):
-                self._asked = ACK in message.attributes or DATA in message.attributes
                 owner._on_authentic(message)
         elif message.kind is Class.SUCCESS and (check := self._checks.get(message.transaction)):
             password = ice.remote_password or ""
@@ -315,7 +300,7 @@ class _Tap:
         owner, ice = self._owner, self._owner.ice
         message = Message.decode(bytes(original))
         if message.kind is Class.SUCCESS:
-            owner._embed(message, asked=self._asked)
+            owner._embed(message)
             data = message.encode(ice.local_password.encode())
         elif message.kind is Class.REQUEST and message.ufrags and ice.remote_password:
             data = self._check(message, remote, ice.remote_password).data
@@ -331,7 +316,7 @@ class _Tap:
             return check
         live = self._protocol.transactions
         self._checks = {key: other for key, other in self._checks.items() if key in live}
-        self._owner._embed(message, asked=False)
+        self._owner._embed(message)
         check = _Check(message.encode(password.encode()), remote, self._owner._loop.time())
         self._checks[message.transaction] = check
         return check

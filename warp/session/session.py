@@ -268,7 +268,9 @@ class Session:
         settled = self.transport.settled()
         if not settled or self._events or self.streams.due is None or classify(data) is not _RTP:
             return None
-        path, srtp = settled
+        path, srtp = settled, self.transport.srtp
+        if srtp is None:
+            return None
         if path.remote != remote or path.local != local:
             return None
         if (packet := srtp.unprotect_rtp(data)) is None:
@@ -283,7 +285,9 @@ class Session:
         settled = self.transport.settled()
         if not settled or self.streams.due is None:
             return None
-        path, srtp = settled
+        path, srtp = settled, self.transport.srtp
+        if srtp is None:
+            return None
         packet = self.streams.send_frame(mid, payload, now, samples=samples, marker=marker)
         return Datagram(now, path.local, path.remote, srtp.protect_rtp(packet)) if packet else None
 

@@ -1,249 +1,277 @@
-"""Decides how and when a transport's DTLS and SRTP datagrams leave: embedded, bare or again.
+"""Decides how and when DTLS and SRTP datagrams leave: embedded, bare or again.
 
 Without SPED a flight goes bare, once, and DTLS's timer resends it. With SPED:
 
 - until a pair is valid, each check carries the flight;
 - each response carries the flight's first datagram; the rest follows bare, then the first data;
-- on a valid pair, the flight and the first data go again at the pace of checks, a few times.
+- on a valid pair, the flight and the first data go again in a few rounds (`Repeats`).
 
-So a lost datagram costs one check interval and not a round trip. Repeats are the same bytes,
-which DTLS's replay window drops. A pair whose address is unproven pays for all of it in credit.
-
-libwebrtc takes early data to mean that its Finished has arrived, and forgets it even if it has not
-yet sent it. So early data waits a moment, and a check goes ahead of it. A path can close the gap,
-but it keeps the order, and libwebrtc answers the check at once, with its Finished.
+Bare datagrams leave in the order: ACKs, the flight, repeated data, new data. A pair whose address
+is unproven pays for each in credit.
 """
 
 import math
 from collections import deque
+from enum import Enum
+from typing import NamedTuple
 
 from warp import dtls
 from warp.config import Config
 from warp.ice import Pair
 from warp.sped import ACK, DATA, Sped
-from warp.stun import Attribute, Class, Message
+from warp.stun import Class, Message
+from warp.transport.libwebrtc import Gap
+from warp.transport.repeats import Repeats
 
 _MAX_QUEUED = 1024
 """Datagrams of data and media that may wait for a path or for credit; then the oldest go."""
-_MAX_CONTROL = 8
-_MAX_QUESTIONS = 4
-"""Checks that go ahead of early data. A lite agent would forget the first for a fifth."""
-_CHECK_SLACK = 1.1
-"""A repeat waits a little longer than the peer's next check would take to ask for it."""
+_MAX_ACKS = 8
+
+
+class FlightKind(Enum):
+    NONE = "none"
+    RETRY = "retry"
+    """A HelloRetryRequest. It holds nothing random, so its checksum proves no address."""
+    AWAITING = "awaiting"
+    """The peer's next flight, or its ACK, ends this one."""
+    FINAL = "final"
+    """DTLS 1.2's last flight, which nothing answers."""
+
+
+class Embedded(NamedTuple):
+    """What SPED's attributes in one message came to."""
+
+    datagram: bytes | None
+    proves_address: bool
+    """They acknowledged a datagram that only its receiver could know."""
+
+
+_NOTHING = Embedded(None, False)
 
 
 class Carrier:
+    """Stands between one DTLS connection and an ICE agent, ours or aioice's.
+
+    Give `on_stun` each authentic message, and `embed` each one that is about to leave. Call
+    `collect` whenever DTLS may have something new, then `poll_transmit` until it gives None.
+    """
+
     __slots__ = (
+        "_acks",
         "_bare",
         "_config",
-        "_control",
         "_dtls",
-        "_first_data",
-        "_first_room",
         "_flight",
-        "_guessable",
-        "_held_until",
-        "_last_word",
-        "_libwebrtc",
-        "_next_round",
+        "_gap",
+        "_kind",
         "_peer_embeds",
-        "_questions",
-        "_repeated",
+        "_repeats",
         "_responded",
-        "_rounds",
         "outbox",
         "sped",
     )
 
-    def __init__(self, config: Config, connection: dtls.Connection, sped: Sped | None) -> None:
-        self.sped = sped
-        """None unless SPED is negotiated and the peer has not shown otherwise."""
+    def __init__(self, config: Config) -> None:
+        self.sped = Sped() if config.sped else None
+        """None once the peer's description, or its first message, shows that it has none."""
         self.outbox: deque[bytes] = deque(maxlen=_MAX_QUEUED)
         """Protected data and media."""
         self._config = config
-        self._dtls = connection
+        self._dtls: dtls.Connection | None = None
+        self._kind = FlightKind.NONE
         self._flight: tuple[bytes, ...] = ()
-        self._guessable = False
-        self._last_word = False
         self._bare: list[bytes] = []
-        self._control: list[bytes] = []
-        self._first_data: list[bytes] = []
-        self._first_room = config.mtu if sped else 0
-        self._repeated: list[bytes] = []
-        self._rounds = config.repeats
-        self._next_round = math.inf
-        self._held_until = -math.inf
-        self._responded: tuple[Pair | None, float] = (None, -math.inf)
+        """The part of the flight that is to leave bare."""
+        self._acks: list[bytes] = []
+        self._repeats = Repeats(config)
+        self._gap = Gap(config.libwebrtc_gap)
+        self._responded: tuple[Pair, float] | None = None
+        """Where and when a response last carried this flight."""
         self._peer_embeds = False
-        self._libwebrtc = False
-        self._questions = 0
 
     @property
     def idle(self) -> bool:
         """Whether nothing but `outbox` needs attention."""
-        return (
-            not (self._bare or self._control or self._repeated)
-            and self._next_round == math.inf
-            and self._held_until == -math.inf
-        )
+        repeats = self._repeats
+        waiting = self._bare or self._acks or repeats.queue
+        return not waiting and repeats.due is None and self._gap.ends is None
 
     @property
-    def starved(self) -> bool:
+    def wants_check(self) -> bool:
         """After `poll_transmit` has given None: whether a lite agent should send a check, because
         a flight waits for credit or because early data is about to follow."""
         if self._bare:
             return True
-        early = self._config.early_data and self._dtls.early_writable and not self._dtls.connected
-        return early and self._held_until > -math.inf and self._questions < _MAX_QUESTIONS
+        if not (self._gap.wants_check and self._config.early_data and self._dtls):
+            return False
+        return self._dtls.early_writable and not self._dtls.connected
+
+    def start(self, connection: dtls.Connection, *, sped: bool) -> None:
+        """Until now, embedded datagrams were only acknowledged and handed on."""
+        self._dtls = connection
+        if sped:
+            self._repeats.start()
+        else:
+            self.sped = None
 
     def collect(self, now: float) -> None:
         """Take what DTLS has to send."""
-        while transmission := self._dtls.poll_transmit(now):
-            if transmission.kind in ("flight", "final"):
-                self._set_flight(transmission.datagrams)
-                self._last_word = transmission.kind == "final"
-            elif transmission.kind == "alert":
-                self.outbox.extend(transmission.datagrams)
+        if (connection := self._dtls) is None:
+            return
+        while transmission := connection.poll_transmit(now):
+            kind, datagrams = transmission
+            if kind == "flight":
+                retry = not connection.is_client and connection.group is None
+                self._set_flight(FlightKind.RETRY if retry else FlightKind.AWAITING, datagrams)
+            elif kind == "final":
+                self._set_flight(FlightKind.FINAL, datagrams)
+            elif kind == "alert":
+                self.outbox.extend(datagrams)
             else:
-                self._control = [*self._control, *transmission.datagrams][-_MAX_CONTROL:]
-        if self._flight and not self._last_word and not self._dtls.flight_pending:
-            self._set_flight(())
+                self._acks = [*self._acks, *datagrams][-_MAX_ACKS:]
+        if self._flight and self._kind is not FlightKind.FINAL and not connection.flight_pending:
+            self._set_flight(FlightKind.NONE, ())
 
-    def send_data(self, datagram: bytes) -> bool:
+    def send_data(self, record: bytes) -> bool:
         """Queue a DTLS record. Returns whether it will be repeated, as the first MTU of them is."""
-        self.outbox.append(datagram)
-        if len(datagram) > self._first_room:
-            self._first_room = 0
-            return False
-        self._first_room -= len(datagram)
-        self._first_data.append(datagram)
-        return True
+        self.outbox.append(record)
+        return self._repeats.keep(record)
 
     def confirm_data(self) -> None:
         """The peer has acknowledged data, so there is no need to repeat any."""
-        self._first_room = 0
-        self._first_data = []
-        self._repeated = []
+        self._repeats.release_data()
+        self._repeats.queue = []
 
     def stop(self, *, flush: bool) -> None:
         """Send nothing more but DTLS's alert and, with `flush`, the queued data before it."""
-        self.confirm_data()
-        self._set_flight(())
-        self._rounds = 0
-        self._next_round, self._held_until = math.inf, -math.inf
+        self._set_flight(FlightKind.NONE, ())
+        self._repeats.stop()
+        self._gap.ends = None
         if not flush:
             self.outbox.clear()
 
     def on_progress(self) -> None:
-        """The handshake moved on, so the path is alive and worth more repeats."""
-        self._rounds = self._config.repeats
+        """The handshake has moved on."""
+        if self.sped:
+            self._repeats.renew()
 
-    def on_stun(self, message: Message, pair: Pair) -> bytes | None:
-        """Take an authentic message. Returns the DTLS datagram in it, if any."""
-        if message.kind is Class.REQUEST:
-            self._libwebrtc |= Attribute.GOOG_NETWORK_INFO in message.attributes
-            self._peer_embeds = ACK in message.attributes or DATA in message.attributes
-        if self.sped is None:
+    def on_bare(self, datagram: bytes) -> None:
+        """A handshake datagram came outside STUN. SPED acknowledges those too."""
+        if self.sped:
+            self.sped.acknowledge(datagram)
+
+    def on_stun(self, message: Message, pair: Pair) -> Embedded:
+        sped, request = self.sped, message.kind is Class.REQUEST
+        if self._dtls is None:
+            return Embedded(sped.incoming(message.attributes), False) if sped else _NOTHING
+        if sped is None:
             # Firefox ignores a hello that comes before its own check has succeeded.
-            if message.kind is Class.REQUEST and pair.requests == 1 and not self._last_word:
+            if request and pair.requests == 1 and self._kind is not FlightKind.FINAL:
                 self._bare = list(self._flight)
-            return None
-        unacknowledged = len(self.sped.pending)
-        datagram = self.sped.incoming(message.attributes)
-        if not self.sped.peer_supports:
+            return _NOTHING
+        if request:
+            self._gap.on_request(message)
+            self._peer_embeds = ACK in message.attributes or DATA in message.attributes
+        unacknowledged = len(sped.pending)
+        datagram = sped.incoming(message.attributes)
+        if not sped.peer_supports:
             self.sped = None
-            self.confirm_data()
-        elif len(pending := self.sped.pending) < unacknowledged:
-            pair.proven |= not self._guessable
+            self._repeats.stop()
+        elif unacknowledged and len(pending := sped.pending) < unacknowledged:
             self._bare = [bare for bare in self._bare if bare in pending]
-        return datagram
+            return Embedded(datagram, self._kind is not FlightKind.RETRY)
+        return Embedded(datagram, False)
 
     def embed(self, message: Message, pair: Pair, room: int, now: float) -> bool:
         """The ICE agent's `Embed` hook."""
+        sped, connection = self.sped, self._dtls
+        if sped is None:
+            return False
+        if connection is None:
+            if sped.peer_supports:  # Otherwise the answer may yet say that it has no SPED.
+                message.attributes.update(sped.outgoing(0))
+            return False
         response = message.kind is Class.SUCCESS
-        if response and self._libwebrtc and self.sped and not self._dtls.connected:
-            self._held_until = now + self._config.libwebrtc_gap
-        self._questions += not response
-        handshaking = not self._dtls.connected or (self._flight and not self._last_word)
-        if self.sped is None or not (handshaking or (response and self._peer_embeds)):
+        if not response:
+            self._gap.on_check_sent()
+        elif not connection.connected:
+            self._gap.open(now)
+        handshaking = not connection.connected or self._kind is FlightKind.AWAITING
+        if not (handshaking or (response and self._peer_embeds)):
             return False
         if pair.valid and not (response and self._may_respond_with_flight(pair, now)):
             room = 0
-        attributes = self.sped.outgoing(room - message.size, rotate=not pair.valid)
+        attributes = sped.outgoing(room and room - message.size, rotate=not pair.valid)
         message.attributes.update(attributes)
         if DATA not in attributes:
             return False
-        if not self._last_word:
-            self._dtls.defer_retransmission(now)
+        self._on_flight_sent(now)
         if pair.valid:
             self._responded = pair, now
-            self._bare = list(self.sped.pending[1:])
+            self._bare = list(sped.pending[1:])
             self._repeat_data()
-            self._plan_round(now, _CHECK_SLACK)
-        return self.sped.mid_flight
+            self._repeats.on_response(now)
+        return sped.mid_flight
 
     def poll_transmit(self, pair: Pair, now: float) -> bytes | None:
         """The next datagram to send bare on `pair`."""
-        if now >= self._next_round:
+        repeats = self._repeats
+        if repeats.due is not None and now >= repeats.due:
             self._start_round(pair)
-        if self._control and pair.spend(len(self._control[0])):
-            return self._control.pop(0)
+        if self._acks and pair.spend(len(self._acks[0])):
+            return self._acks.pop(0)
         if self._bare:
             if not pair.spend(len(self._bare[0])):
                 return None
-            if not self._last_word:
-                self._dtls.defer_retransmission(now)
-            self._plan_round(now)
+            self._on_flight_sent(now)
+            repeats.on_sent(now)
             return self._bare.pop(0)
-        if now < self._held_until:
+        if self._gap.holds(now):
             return None
-        self._held_until = -math.inf
-        while self._repeated:
-            datagram = self._repeated.pop(0)
-            if pair.spend(len(datagram)):
-                self._plan_round(now)
-                return datagram
+        while repeats.queue:
+            record = repeats.queue.pop(0)
+            if pair.spend(len(record)):
+                repeats.on_sent(now)
+                return record
         if self.outbox and pair.spend(len(self.outbox[0])):
-            if self.outbox[0] in self._first_data:
-                self._plan_round(now)
+            if self.outbox[0] in repeats.data:
+                repeats.on_sent(now)
             return self.outbox.popleft()
         return None
 
     def next_deadline(self) -> float:
-        waiting = (
-            self._held_until > -math.inf and not self._bare and (self.outbox or self._repeated)
-        )
-        return min(self._next_round, self._held_until if waiting else math.inf)
+        deadline = math.inf if self._repeats.due is None else self._repeats.due
+        if self._gap.ends is not None and not self._bare and (self.outbox or self._repeats.queue):
+            return min(deadline, self._gap.ends)
+        return deadline
 
-    def _set_flight(self, datagrams: tuple[bytes, ...]) -> None:
-        self._flight = datagrams
-        # Only a HelloRetryRequest holds nothing random, so that its checksum proves no address.
-        self._guessable = not self._dtls.is_client and self._dtls.group is None
+    def _set_flight(self, kind: FlightKind, datagrams: tuple[bytes, ...]) -> None:
+        self._kind, self._flight = kind, datagrams
         self._bare = list(datagrams)
-        self._responded = None, -math.inf
+        self._responded = None
         if self.sped:
             self.sped.set_flight(datagrams)
 
+    def _on_flight_sent(self, now: float) -> None:
+        if self._dtls and self._kind is not FlightKind.FINAL:
+            self._dtls.defer_retransmission(now)
+
     def _may_respond_with_flight(self, pair: Pair, now: float) -> bool:
         """The checks that carry one hello's fragments get one flight between them."""
+        if self._responded is None:
+            return True
         last_pair, time = self._responded
         return pair is not last_pair or now - time >= self._config.ice.check_interval / 2
 
-    def _plan_round(self, now: float, slack: float = 1) -> None:
-        if self.sped and self._rounds > 0 and (slack > 1 or self._next_round == math.inf):
-            self._next_round = now + self._config.ice.check_interval * slack
-
     def _start_round(self, pair: Pair) -> None:
-        self._next_round = math.inf
-        self._rounds -= 1
+        last = self._repeats.take_round()
         flight = self.sped.pending if self.sped else ()
         # A repeat that had to wait for credit would take it from a response or from new data.
         if not self._bare and pair.affords(sum(map(len, flight))):
             self._bare = list(flight)
             self._repeat_data()
-        if self._rounds <= 0 and self._dtls.connected:
-            self._first_room = 0
-            self._first_data = []
+        if last and self._dtls and self._dtls.connected:
+            self._repeats.release_data()
 
     def _repeat_data(self) -> None:
-        self._repeated = [data for data in self._first_data if data not in self.outbox]
+        self._repeats.queue = [data for data in self._repeats.data if data not in self.outbox]
