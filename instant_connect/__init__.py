@@ -8,10 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from instant_connect.calls import ServerCall
     from instant_connect.client import Client, ClientCall, SignallingError
     from instant_connect.http.ratelimit import RateLimit
     from instant_connect.http.signalling import signalling_app
-    from instant_connect.server import Grant, Server, ServerCall
+    from instant_connect.server import Grant, Server
     from instant_connect.tickets.admission import Admission, Capacity
     from instant_connect.tickets.keys import KeyFile, KeyFileError, Keys
     from instant_connect.tickets.ticket import DoesNotFit, Issuer, Refused, Ticket

@@ -5,11 +5,12 @@ ordinary signalling are the same. The application gets an `RTCPeerConnection` fo
 """
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, cast
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from instant_connect.server import _FAILED, Application, Server, ServerCall, _Prepared
+from instant_connect.calls import Negotiated
+from instant_connect.server import Server
 from warp import aio
 from warp.config import Config
 from warp.events import Closed, TransportEvent
@@ -23,13 +24,13 @@ if TYPE_CHECKING:  # So that without aiortc it is `warp.integrations.aiortc` tha
 
 __all__ = ["AiortcServer", "PeerCall"]
 
-_log = logging.getLogger(__name__)
+Setup = Callable[["PeerCall"], Awaitable[object]]
 
 
 class PeerCall:
     """A call as `setup` gets it: at the first packet, before the client is verified."""
 
-    def __init__(self, answered: Answered, prepared: _Prepared, instant: bool, now: float) -> None:
+    def __init__(self, answered: Answered, prepared: Negotiated, instant: bool, now: float) -> None:
         self.pc: RTCPeerConnection = answered.pc
         self.channel: RTCDataChannel | None = None
         """The pre-negotiated channel, if the client asked for one with `dcid`."""
@@ -38,16 +39,18 @@ class PeerCall:
         """Whether a ticket started it."""
         self.context = prepared.context
         self.started = now
+        self.milestones = answered.milestones
+        self.transport = answered.link
+        self.session = self
+        """For code that reads `call.session.milestones` of either kind of call."""
         self._answered = answered
+        self._channel_id = prepared.channel_id
         self._ended = asyncio.Event()
         self._setting_up: asyncio.Timeout | None = None
         """Cancels a `setup` that outlives its call, which the server's limits no longer count."""
-        self._on_verified: Callable[[], object] = lambda: None
-        self._callbacks: list[Callable[[PeerCall], object]] = []
-        answered.link.observer = self._observe
-        # All that a `Server` reads of a call's session.
-        self.session, self.transport = self, answered.link
-        self.milestones = answered.link.milestones
+        self._connected_callbacks: list[Callable[[PeerCall], object]] = []
+        self._close_callbacks: list[Callable[[PeerCall], object]] = []
+        answered.on_event = self._on_event
 
     @property
     def features(self) -> Features:
@@ -55,26 +58,59 @@ class PeerCall:
 
     @property
     def reason(self) -> Reason | None:
-        return self.transport.reason
+        return self._answered.reason
 
     def abort(self, reason: Reason = HANG_UP) -> None:
-        self.transport.hang_up(reason)
+        self._answered.abort(reason)
 
     def add_close_callback(self, callback: Callable[["PeerCall"], object]) -> None:
-        self._callbacks.append(callback)
+        self._close_callbacks.append(callback)
 
-    def _observe(self, event: TransportEvent) -> None:
-        if not isinstance(event, Closed):
-            self._on_verified()
+    def add_connected_callback(self, callback: Callable[["PeerCall"], object]) -> None:
+        """Internal: `callback(call)` runs once, when the client is verified."""
+        self._connected_callbacks.append(callback)
+
+    async def close(self) -> None:
+        """Internal: hang up, and close `pc`."""
+        self.abort()
+        # aiortc's close() must not be cut short, or its decoders' threads would live on.
+        closing = asyncio.ensure_future(self.pc.close())
+        try:
+            await asyncio.shield(closing)
+        finally:
+            await closing
+
+    async def run(self, setup: Setup) -> None:
+        """Internal: the whole of the call's life, as a server's application."""
+        if self.reason:
             return
-        self._ended.set()
-        if self._setting_up:
-            self._setting_up.reschedule(0)
-        while self._callbacks:
-            self._callbacks.pop(0)(self)
+        if self._channel_id is not None and self._answered.has_data:
+            self.channel = self.pc.createDataChannel("", negotiated=True, id=self._channel_id)
+        try:
+            try:
+                async with asyncio.timeout(None) as self._setting_up:
+                    await setup(self)
+            finally:
+                self._setting_up = None
+            if not (self.reason or self.pc.signalingState == "closed"):
+                await self._answered.negotiate()
+                await self._ended.wait()
+        except Exception:
+            if not self.reason:  # Otherwise it only shows that the call ended first.
+                raise
+
+    def _on_event(self, event: TransportEvent) -> None:
+        callbacks = self._connected_callbacks
+        if isinstance(event, Closed):
+            callbacks = self._close_callbacks
+            self._ended.set()
+            if self._setting_up:
+                self._setting_up.reschedule(0)
+        while callbacks:
+            callbacks.pop(0)(self)
 
 
-class AiortcServer(Server):
+class AiortcServer(Server[PeerCall]):
     """Takes `Server`'s options. Its `early_data` is off unless asked for."""
 
     def __init__(
@@ -89,46 +125,19 @@ class AiortcServer(Server):
         """`setup` runs once for each call, where an aiortc server would handle the offer: it adds
         handlers, tracks and channels to `call.pc`, and returns. Then the offer is applied. The
         connection is closed when the call ends."""
-        super().__init__(port, cast(Application, setup), config=config, **options)
-        self._setup = setup
-        self._early_data = early_data
+        factory = partial(_peer_call, early_data)
+        application = partial(PeerCall.run, setup=setup)
+        super().__init__(port, application, config=config, _factory=factory, **options)
 
-    def _make_call(self, prepared: _Prepared, *, instant: bool) -> ServerCall:
-        transport = prepared.session.transport
-        answered = Answered(
-            self.port,
-            prepared.offer,
-            prepared.answer,
-            certificate=transport.certificate,
-            config=transport.config.replace(early_data=self._early_data),
-            keylog=self.keylog,
-        )
-        return cast(ServerCall, PeerCall(answered, prepared, instant, self.port.now()))
 
-    async def _run(self, call: ServerCall, channel_id: int | None) -> None:
-        peer = cast(PeerCall, call)
-        try:
-            if peer.reason:
-                return
-            if channel_id is not None and peer._answered.has_data:
-                peer.channel = peer.pc.createDataChannel("", negotiated=True, id=channel_id)
-            async with asyncio.timeout(None) as peer._setting_up:
-                await self._setup(peer)
-            peer._setting_up = None
-            if not (peer.reason or peer.pc.signalingState == "closed"):
-                await peer._answered.negotiate()
-                await peer._ended.wait()
-        except Exception:
-            peer._setting_up = None
-            if not peer.reason:
-                _log.exception("the application failed")
-            peer.abort(_FAILED)
-        finally:
-            peer._setting_up = None
-            peer.abort()
-            # aiortc's close() must not be cut short, or its decoders' threads would live on.
-            closing = asyncio.ensure_future(peer.pc.close())
-            try:
-                await asyncio.shield(closing)
-            finally:
-                await closing
+def _peer_call(early_data: bool, port: aio.Port, negotiated: Negotiated, instant: bool) -> PeerCall:
+    transport = negotiated.session.transport
+    answered = Answered(
+        port,
+        negotiated.offer,
+        negotiated.answer,
+        certificate=transport.certificate,
+        config=transport.config.replace(early_data=early_data),
+        keylog=negotiated.keylog,
+    )
+    return PeerCall(answered, negotiated, instant, port.now())

@@ -6,8 +6,8 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from instant_connect.calls import Served
 from instant_connect.tickets.admission import Admission
-from warp.session import Features, Session
 
 __all__ = ["Metrics"]
 
@@ -48,18 +48,11 @@ class Metrics:
         for instant in (True, False):
             self._started.labels(_path(instant))
 
-    def started(self, instant: bool) -> None:
-        self._started.labels(_path(instant)).inc()
-
-    def connected(self, instant: bool, used: Features) -> None:
-        labels = (used.sped, used.snap, used.dtls_version, used.post_quantum)
-        self._connected.labels(_path(instant), *(str(label).lower() for label in labels)).inc()
-
-    def ended(self, instant: bool, started: float, session: Session) -> None:
-        self._ended.labels(session.reason.code if session.reason else "unknown").inc()
-        for stage in _STAGES:
-            if (time := session.milestones.get(stage)) is not None:
-                self._setup.labels(_path(instant), stage).observe(max(0, time - started))
+    def follow(self, call: Served) -> None:
+        """Count a call that has just started, and what becomes of it."""
+        self._started.labels(_path(call.instant)).inc()
+        call.add_connected_callback(self._on_connected)
+        call.add_close_callback(self._on_ended)
 
     def collect(self) -> Iterator[Metric]:
         """The admission keeps plain numbers, so that a forged packet costs as little as it can."""
@@ -71,6 +64,17 @@ class Metrics:
         yield checks
         for name, size in self._admission.sizes.items():
             yield GaugeMetricFamily(*_STATE[name], value=size)
+
+    def _on_connected(self, call: Served) -> None:
+        used = call.features
+        labels = (used.sped, used.snap, used.dtls_version, used.post_quantum)
+        self._connected.labels(_path(call.instant), *(str(each).lower() for each in labels)).inc()
+
+    def _on_ended(self, call: Served) -> None:
+        self._ended.labels(call.reason.code if call.reason else "unknown").inc()
+        for stage in _STAGES:
+            if (time := call.milestones.get(stage)) is not None:
+                self._setup.labels(_path(call.instant), stage).observe(max(0, time - call.started))
 
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(f"warp_{name}", text, labels, registry=self.registry)

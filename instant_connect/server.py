@@ -14,31 +14,37 @@ import time
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Any, Generic, Self
 
+from instant_connect.calls import CallFactory, Negotiated, ServerCall, server_call
 from instant_connect.metrics import Metrics
 from instant_connect.tickets.admission import Admission, Capacity, Expected
 from instant_connect.tickets.keys import KeyFile, KeyFileError, Keys
 from instant_connect.tickets.route import Route, add_hint
 from instant_connect.tickets.ticket import DEFAULT_LIFETIME, Issuer, Refused, Ticket
 from warp import aio, sdp
+from warp.aio.group import CallGroup
 from warp.config import Config
-from warp.events import Connected, SessionEvent
 from warp.negotiation import NegotiationError
 from warp.parameters import Candidate, Description, IceCredentials, Identity
-from warp.reason import Reason
 from warp.session import Session
 from warp.stun import Message
 from warp.wire import Address
 
-__all__ = ["Answer", "Application", "Grant", "Server", "ServerCall"]
+__all__ = ["Answer", "Grant", "Server", "ServerCall"]
+
+if TYPE_CHECKING:  # A default lets `Server` alone mean `Server[ServerCall]`.
+    from typing_extensions import TypeVar
+
+    C = TypeVar("C", default=ServerCall)
+else:
+    from typing import TypeVar
+
+    C = TypeVar("C")
 
 CHANNEL_IDS = range(65535)
 
 _TICK = 1.0
-_HALF_OPEN = Reason("half-open-timeout", "the client did not finish the handshake in time")
-_FAILED = Reason("application-error", "the application raised an exception")
-_SHUTDOWN = Reason("server-closed", "the server shut down", error=False)
 
 _log = logging.getLogger(__name__)
 
@@ -65,49 +71,13 @@ class Answer:
     """For an offer that named a ticket: `racing`, or why that ticket is of no use."""
 
 
-class ServerCall(aio.Call):
-    """A call as the application gets it: at the first packet, before the client is verified."""
-
-    def __init__(
-        self, port: aio.Port, session: Session, *, instant: bool, context: bytes, call_id: str
-    ) -> None:
-        super().__init__(port, session)
-        self.id = call_id
-        self.instant = instant
-        """Whether a ticket started it."""
-        self.context = context
-        self.started = port.now()
-        self._on_verified: Callable[[], object] = lambda: None
-
-    def _handle(self, event: SessionEvent) -> None:
-        if type(event) is Connected:
-            self._on_verified()
-        super()._handle(event)
-
-
-Application = Callable[[ServerCall], Awaitable[object]]
-"""Runs once for each call, in a task of its own. When it returns, the call is hung up."""
-
-
-@dataclass
-class _Prepared:
-    """A call that is negotiated and not yet on the port."""
-
-    session: Session
-    offer: Description
-    answer: Description
-    call_id: str
-    channel_id: int | None
-    context: bytes
-
-
-class Server:
+class Server(Generic[C]):
     """Use it as an async context manager. The port stays its caller's to close."""
 
     def __init__(
         self,
         port: aio.Port,
-        application: Application,
+        application: Callable[[C], Awaitable[object]],
         *,
         keys: Keys | KeyFile | None = None,
         config: Config | None = None,
@@ -116,9 +86,11 @@ class Server:
         lifetime: int = DEFAULT_LIFETIME,
         survive_restart: bool = True,
         clock: Callable[[], float] = time.time,
+        _factory: CallFactory = server_call,
     ) -> None:
-        """A `KeyFile` is created if it is missing, and followed when it changes. Without `keys`,
-        or without `survive_restart`, tickets die with this server."""
+        """`application` runs once for each call, in a task of its own; when it returns, the call
+        is hung up. A `KeyFile` is created if it is missing, and followed when it changes. Without
+        `keys`, or without `survive_restart`, tickets die with this server."""
         self.port = port
         self.config = _lite(config or Config.server())
         """May be replaced at any time."""
@@ -126,8 +98,6 @@ class Server:
         """Chooses the configuration of a call that a ticket starts."""
         self.keylog = aio.keylog_from_environment()
         """Gets the DTLS secrets of later calls. May be replaced."""
-        self.calls: dict[str, ServerCall] = {}
-        """By id."""
         self.draining = False
         self._key_file = keys if isinstance(keys, KeyFile) else None
         if isinstance(keys, KeyFile):
@@ -138,14 +108,16 @@ class Server:
             lifetime=lifetime,
             audience=b"" if survive_restart else os.urandom(16),
         )
-        self.admission: Admission[_Prepared] = Admission(self.issuer, capacity)
+        self.admission: Admission[Negotiated] = Admission(self.issuer, capacity)
         self.metrics = Metrics(self.admission)
+        self._group: CallGroup[Any] = CallGroup(self.admission)
+        self.calls: dict[str, C] = self._group.calls
+        """By id."""
+        self._factory = _factory
         self._application = application
         self._clock = clock
-        self._by_ufrag: dict[str, ServerCall] = {}
         # The admission holds these, and lets them go when their time is up.
-        self._expected: weakref.WeakValueDictionary[str, _Prepared] = weakref.WeakValueDictionary()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._expected: weakref.WeakValueDictionary[str, Negotiated] = weakref.WeakValueDictionary()
         self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick)
         port.endpoint.admit = self._admit
 
@@ -178,9 +150,17 @@ class Server:
         )
         rival, race = self._rival(ticket, now)
         call_id = self._call_id(secrets.token_hex(12))
-        prepared = _Prepared(session, offer, answer, call_id, channel_id, grant.context)
-        self.admission.expect(ice, offer.transport.ice.ufrag, prepared, now, rival=rival)
-        self._expected[call_id] = prepared
+        negotiated = Negotiated(
+            session=session,
+            offer=offer,
+            answer=answer,
+            call_id=call_id,
+            channel_id=channel_id,
+            context=grant.context,
+            keylog=self.keylog,
+        )
+        self.admission.expect(ice, offer.transport.ice.ufrag, negotiated, now, rival=rival)
+        self._expected[call_id] = negotiated
         return Answer(sdp.write(dataclasses.replace(answer, transport=transport)), call_id, race)
 
     def issue(
@@ -206,11 +186,11 @@ class Server:
 
     def hang_up(self, call_id: str) -> bool:
         """End a call, or withdraw an ordinary answer. Returns whether there was either."""
-        if call := self.calls.get(call_id):
+        if call := self._group.calls.get(call_id):
             call.abort()
             return True
-        prepared = self._expected.pop(call_id, None)
-        return prepared is not None and self.admission.cancel(prepared.session.ufrags[0])
+        negotiated = self._expected.pop(call_id, None)
+        return negotiated is not None and self.admission.cancel(negotiated.session.ufrags[0])
 
     async def drain(self, timeout: float | None = None) -> bool:
         """Refuse offers and tickets, and wait for the calls to end. Returns whether all did."""
@@ -229,13 +209,7 @@ class Server:
         self.draining = True
         self.port.endpoint.admit = None
         self._timer.cancel()
-        for call in list(self.calls.values()):
-            call.abort(_SHUTDOWN)
-        self.port.flush()
-        await asyncio.sleep(0)  # An application that is waiting on its call ends by itself.
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._group.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -278,67 +252,40 @@ class Server:
             self._start(admitted.value, instant=False)
         elif admitted:
             try:
-                prepared = self._rebuild(admitted, now)
+                negotiated = self._rebuild(admitted, now)
             except Exception:
                 _log.exception("a ticket was admitted, but its call could not be rebuilt")
                 self.admission.ended(admitted.identity.ice.ufrag)
             else:
-                self._start(prepared, instant=True)
+                self._start(negotiated, instant=True)
 
-    def _rebuild(self, ticket: Ticket, now: float) -> _Prepared:
+    def _rebuild(self, ticket: Ticket, now: float) -> Negotiated:
         session = Session(
             ticket.configure(self.ticket_config(ticket)),
             certificate=ticket.certificate,
             identity=ticket.identity,
             keylog=self.keylog,
         )
-        offer, terms, call_id = ticket.offer, ticket.terms, self._call_id(ticket.call_id)
-        answer = session.accept_offer(offer, now)
-        return _Prepared(session, offer, answer, call_id, terms.channel_id, terms.context)
+        offer = ticket.offer
+        return Negotiated(
+            session=session,
+            offer=offer,
+            answer=session.accept_offer(offer, now),
+            call_id=self._call_id(ticket.call_id),
+            channel_id=ticket.terms.channel_id,
+            context=ticket.terms.context,
+            keylog=self.keylog,
+        )
 
-    def _make_call(self, prepared: _Prepared, *, instant: bool) -> ServerCall:
-        """Put the call on the port. `instant_connect.aiortc` makes another kind."""
-        session, context, call_id = prepared.session, prepared.context, prepared.call_id
-        return ServerCall(self.port, session, instant=instant, context=context, call_id=call_id)
-
-    def _start(self, prepared: _Prepared, *, instant: bool) -> None:
-        call, ufrag = self._make_call(prepared, instant=instant), prepared.session.ufrags[0]
-        self.calls[call.id] = self._by_ufrag[ufrag] = call
-        self.metrics.started(instant)
-        call._on_verified = lambda: self._verified(ufrag)
-        call.add_close_callback(lambda _: self._ended(ufrag))
-        task = asyncio.get_running_loop().create_task(self._run(call, prepared.channel_id))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
-    async def _run(self, call: ServerCall, channel_id: int | None) -> None:
-        try:
-            agreement = call.session.agreement
-            if channel_id is not None and agreement and agreement.data and not call.reason:
-                call.open_channel(id=channel_id)
-            await self._application(call)
-        except* aio.CallEnded:
-            pass
-        except* Exception:
-            _log.exception("the application failed")
-            call.abort(_FAILED)
-        await call.close()
-
-    def _verified(self, ufrag: str) -> None:
-        self.admission.verified(ufrag)
-        call = self._by_ufrag[ufrag]
-        self.metrics.connected(call.instant, call.features)
-
-    def _ended(self, ufrag: str) -> None:
-        call = self._by_ufrag.pop(ufrag)
-        self.admission.ended(ufrag, failed=bool(call.reason and call.reason.error))
-        del self.calls[call.id]
-        self.metrics.ended(call.instant, call.started, call.session)
+    def _start(self, negotiated: Negotiated, *, instant: bool) -> None:
+        call = self._factory(self.port, negotiated, instant)
+        self._group.add(call, negotiated.answer.transport.ice.ufrag)
+        self.metrics.follow(call)
+        self._group.start(call, self._application)
 
     def _tick(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick)
-        for ufrag in self.admission.overdue(self._clock()):
-            self._by_ufrag[ufrag].abort(_HALF_OPEN)
+        self._group.end_overdue(self._clock())
         try:
             if self._key_file and (keys := self._key_file.reload()):
                 self.issuer.keys = keys

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from instant_connect.tickets.ticket import Issuer, Refused, Ticket
+from warp.aio.occupancy import Occupancy
 from warp.parameters import IceCredentials
 from warp.stun import BINDING, Class, Message
 
@@ -64,8 +65,7 @@ class Admission(Generic[T]):
         """Clear it to drain. Calls that are already expected still start."""
         self.outcomes: Counter[str] = Counter()
         """Checks that named no live or expected call: `admitted`, or the code of the refusal."""
-        self._calls: set[str] = set()
-        self._half_open: dict[str, float] = {}
+        self._occupancy = Occupancy()
         self._expected: dict[str, Expected[T]] = {}
         self._fallbacks: dict[str, str] = {}
         """From a ticket to the latest expected call that races it."""
@@ -80,8 +80,8 @@ class Admission(Generic[T]):
     def sizes(self) -> dict[str, int]:
         """All the state there is, by the names of `Capacity`."""
         return {
-            "calls": len(self._calls),
-            "half_open": len(self._half_open),
+            "calls": len(self._occupancy.calls),
+            "half_open": len(self._occupancy.half_open),
             "expected": len(self._expected),
             "spent": self._spent_count,
         }
@@ -114,7 +114,7 @@ class Admission(Generic[T]):
             raise Refused("unauthenticated")
         # A client whose ticket's call is verified knew so before it could get this answer. So if
         # it uses the answer, it is making another call.
-        if self._is_spent(ticket) and ufrag not in self._half_open:
+        if self._is_spent(ticket) and ufrag not in self._occupancy.half_open:
             raise Refused("used")
         return ticket
 
@@ -130,7 +130,7 @@ class Admission(Generic[T]):
         """Note an ordinary answer with the credentials `ice`. Raises `Refused("capacity")`."""
         self._advance(now)
         capacity = self.capacity
-        if len(self._expected) >= capacity.expected or len(self._calls) >= capacity.calls:
+        if len(self._expected) >= capacity.expected or len(self._occupancy.calls) >= capacity.calls:
             raise Refused("capacity")
         if rival:
             self.cancel(self._fallbacks.get(rival.identity.ice.ufrag, ""))
@@ -147,14 +147,13 @@ class Admission(Generic[T]):
 
     def verified(self, ufrag: str) -> None:
         """The client of an admitted call has proved its certificate, which settles any race."""
-        self._half_open.pop(ufrag, None)
+        self._occupancy.verified(ufrag)
         self.cancel(self._fallbacks.get(ufrag, ""))
 
     def ended(self, ufrag: str, *, failed: bool = True) -> None:
         """If a ticket's call fails unverified, its fallback may start after all. Not so if one side
         chose to hang up."""
-        self._calls.discard(ufrag)
-        self._half_open.pop(ufrag, None)
+        self._occupancy.ended(ufrag)
         if not failed:
             self.cancel(self._fallbacks.get(ufrag, ""))
 
@@ -163,7 +162,7 @@ class Admission(Generic[T]):
         now = self._advance(now)
         for bucket in [bucket for bucket in self._spent if (bucket + 1) * _BUCKET <= now]:
             self._spent_count -= len(self._spent.pop(bucket))
-        return [ufrag for ufrag, deadline in self._half_open.items() if deadline <= self._steady]
+        return self._occupancy.overdue(self._steady)
 
     def _advance(self, now: float) -> float:
         """Time never runs backwards here, or a forgotten ticket could come back to life."""
@@ -186,15 +185,11 @@ class Admission(Generic[T]):
         if not self.accepts_tickets:
             raise Refused("disabled")
         capacity = self.capacity
-        if (
-            len(self._calls) >= capacity.calls
-            or len(self._half_open) >= capacity.half_open
-            or self._spent_count >= capacity.spent
-        ):
+        full = self._occupancy.limit_reached(capacity.calls, capacity.half_open)
+        if full or self._spent_count >= capacity.spent:
             raise Refused("capacity")
         self._spend(ticket)
-        self._calls.add(ufrag)
-        self._half_open[ufrag] = self._steady + capacity.half_open_timeout
+        self._occupancy.enter(ufrag, deadline=self._steady + capacity.half_open_timeout)
         return ticket
 
     def _admit_expected(
@@ -204,15 +199,15 @@ class Admission(Generic[T]):
         if (
             client_ufrag != expected.client_ufrag
             or not check.verify(expected.ice.password.encode())
-            or len(self._calls) >= self.capacity.calls
-            or (rival and rival.identity.ice.ufrag in self._calls)
+            or len(self._occupancy.calls) >= self.capacity.calls
+            or (rival and rival.identity.ice.ufrag in self._occupancy.calls)
         ):
             return None
         # At the limit every ticket is refused, so the ledger need not grow past it for long.
         if rival and self._spent_count < self.capacity.spent + self.capacity.expected:
             self._spend(rival)
         self.cancel(expected.ice.ufrag)
-        self._calls.add(expected.ice.ufrag)
+        self._occupancy.enter(expected.ice.ufrag, deadline=None)
         return expected
 
     def _is_spent(self, ticket: Ticket) -> bool:

@@ -23,10 +23,9 @@ from instant_connect.tickets.route import HINT_LENGTH, Route, add_hint, read_hin
 from instant_connect.tickets.terms import MAX_SECTIONS, DoesNotFit, Terms, narrow
 from warp.config import Config
 from warp.dtls import Certificate
-from warp.negotiation import Negotiator
+from warp.negotiation.answer import make_answer
+from warp.negotiation.capabilities import Capabilities, describe_transport
 from warp.parameters import Candidate, Description, IceCredentials, Identity
-from warp.sctp import Association
-from warp.transport import Transport
 from warp.wire import DecodeError, Entropy, vector
 
 __all__ = ["MAX_LENGTH", "DoesNotFit", "Issuer", "Refused", "Ticket"]
@@ -179,24 +178,8 @@ class Issuer:
         self, offer: Description, config: Config, identity: Identity, certificate: Certificate
     ) -> Description:
         """What a `Session` would answer, without starting ICE, DTLS and SCTP for nothing."""
-        transport = Transport(config, certificate=certificate, credentials=identity.ice)
-        association = Association(
-            config.sctp,
-            tag=identity.sctp_tag,
-            tsn=identity.sctp_tsn,
-            mtu=config.mtu,
-            rtt=transport.rtt,
-            entropy=self._entropy,
-        )
-        negotiator = Negotiator(
-            identity,
-            sctp_init=association.init if config.snap else None,
-            max_message_size=config.sctp.max_message_size,
-            setup=config.setup,
-            codecs=config.codecs,
-            entropy=self._entropy,
-        )
-        return negotiator.answer(offer, transport.local)
+        transport = describe_transport(config, identity.ice, certificate.fingerprint())
+        return make_answer(Capabilities.of(config, identity, self._entropy), offer, transport)[0]
 
 
 def _fit(terms: Terms) -> Terms:

@@ -8,7 +8,8 @@ import pytest
 
 from instant_connect import Issuer, KeyFile, Server
 from instant_connect.echo import echo
-from instant_connect.tickets.route import Route, add_hint, read_hint
+from instant_connect.route import Route
+from instant_connect.tickets.route import add_hint, read_hint
 from warp import aio, sdp
 from warp.config import Config
 from warp.dtls import Certificate
