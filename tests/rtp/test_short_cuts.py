@@ -4,6 +4,7 @@ import pytest
 
 from tests.calls import Peers
 from warp.events import MediaReceived, ReportsReceived
+from warp.rtp import Srtp
 
 OPUS = b"\xf8\xff\xfe"
 ELSEWHERE = ("198.51.100.9", 9)
@@ -109,3 +110,15 @@ def test_nor_has_a_call_whose_peer_is_not_yet_verified():
     peers.b.wake()
     peers.run(0.05)
     assert peers.b.session.seal_frame(mid, OPUS, peers.now, None) is None
+
+
+def test_each_packet_is_unprotected_once_however_it_is_handed_over(talk, monkeypatch):
+    opened, unprotect = [], Srtp.unprotect_rtp
+    monkeypatch.setattr(Srtp, "unprotect_rtp", lambda *a: opened.append(a[1]) or unprotect(*a))
+    first, second, session = talk.seal(), talk.seal(), talk.b.session
+    forged = first._replace(payload=first.payload[:-1])
+    assert session.receive_media(*talk.arguments(forged)) is False
+    assert session.receive(*talk.arguments(first))
+    assert session.receive_media(*talk.arguments(second)) is True  # It waits behind the first.
+    assert opened == [forged.payload, first.payload, second.payload]
+    assert session.poll_event().packet.sequence + 1 == session.poll_event().packet.sequence

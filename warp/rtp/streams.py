@@ -98,7 +98,8 @@ class Streams:
         if section is None or not section.send:
             return None
         codec, sender = section.codecs[0], self.outbound[mid]
-        _check_size(HEADER.size + len(payload))
+        if (size := HEADER.size + len(payload)) > MAX_PACKET_SIZE:
+            raise ValueError(f"an RTP packet may have {MAX_PACKET_SIZE} bytes, and this has {size}")
         if samples is None:
             if codec.name.lower() != "opus":
                 raise ValueError("samples must be given for a codec other than Opus")
@@ -236,8 +237,3 @@ def _index_payload_types(sections: Iterable[MediaAgreement]) -> dict[int, tuple[
         if not others:
             index[payload_type] = section.mid, rate
     return index
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_PACKET_SIZE:
-        raise ValueError(f"an RTP packet may have {MAX_PACKET_SIZE} bytes, and this has {size}")

@@ -20,23 +20,23 @@ from warp.events import (
     MediaReceived,
     MessageReceived,
     PathSelected,
-    ReportsReceived,
     RtcpReceived,
     RtpReceived,
     SessionEvent,
 )
 from warp.negotiation import Agreement, Negotiator
+from warp.negotiation.capabilities import Capabilities
 from warp.parameters import Candidate, Codec, Description, Direction, IceCredentials, Identity
 from warp.reason import Closed, Reason, StateError
-from warp.rtp import RtpPacket, Streams
+from warp.rtp import RtpPacket
 from warp.rtt import RttEstimator
-from warp.session.data import DataPlane, Phase, local_init
+from warp.session.data import DataPlane, Phase
+from warp.session.media import MediaPlane
 from warp.transport import HANG_UP, Transport
 from warp.wire import Address, Datagram, Entropy, Kind, classify
 
 __all__ = ["Features", "Session"]
 
-_RTP = Kind.RTP
 _MILESTONES: dict[type, str] = {
     PathSelected: "path",
     EarlyWritable: "early",
@@ -79,23 +79,18 @@ class Session:
             entropy=entropy,
             keylog=keylog,
         )
-        self.streams = Streams(identity.cname, entropy)
-        """The RTP streams, for their statistics."""
         self.agreement: Agreement | None = None
         """The result of the latest offer and answer."""
         self.milestones: dict[str, float] = {}
         """When these first happened: `negotiated`, `path`, `early`, `connected`, `message`
         (received) and `media` (received)."""
+        self.media = MediaPlane(self.transport, self.milestones, identity.cname, entropy)
+        """Internal."""
+        self.streams = self.media.streams
+        """The RTP streams, for their statistics."""
         self._entropy = entropy
         self._data = DataPlane(self.transport, identity, entropy)
-        self._negotiator = Negotiator(
-            identity,
-            sctp_init=local_init(config, identity) if config.snap else None,
-            max_message_size=config.sctp.max_message_size,
-            setup=config.setup,
-            codecs=config.codecs,
-            entropy=entropy,
-        )
+        self._negotiator = Negotiator.of(Capabilities.of(config, identity, entropy))
         self._events: deque[SessionEvent] = deque()
 
     @property
@@ -218,25 +213,15 @@ class Session:
     ) -> bool:
         """Send one encoded frame, such as an Opus packet. Returns False if it had to be dropped:
         media is not queued for a call that is not ready or a section that does not send."""
-        if not self._may_send_media(early):
-            return False
-        packet = self.streams.send_frame(mid, payload, now, samples=samples, marker=marker)
-        if packet is not None:
-            self.transport.send_rtp(packet, early=early)
-        return packet is not None
+        return bool(self.media.send_frame(mid, payload, now, samples, marker, early, queue=True))
 
     def send_packet(self, mid: str, packet: RtpPacket, now: float, *, early: bool = False) -> bool:
         """Like `send_frame`, for a packet that the caller has made or is forwarding."""
-        data = self.streams.send_packet(mid, packet, now) if self._may_send_media(early) else None
-        if data is not None:
-            self.transport.send_rtp(data, early=early)
-        return data is not None
+        return self.media.send_packet(mid, packet, now, early)
 
     def send_rtcp(self, packet: bytes) -> bool:
         """Send RTCP of the application's, such as feedback on video. Reports go by themselves."""
-        if possible := self._may_send_media(early=False):
-            self.transport.send_rtcp(packet)
-        return possible
+        return self.media.send_rtcp(packet)
 
     def request_key_frame(self, mid: str, now: float) -> None:
         """Ask the peer for a key frame of the video that it has been sending in a section."""
@@ -256,40 +241,45 @@ class Session:
 
     def receive(self, data: bytes, remote: Address, local: Address, now: float) -> bool:
         """Take a datagram. Returns whether it was recognised as belonging to this call."""
+        if data and 127 < data[0] < 192:
+            result = self.receive_media(data, remote, local, now)
+            if isinstance(result, MediaReceived):
+                self._events.append(result)
+            return bool(result)
         accepted = self.transport.receive(data, remote, local, now)
         self._take_transport_events(now)
         return accepted
+
+    def receive_media(
+        self, data: bytes, remote: Address, local: Address, now: float
+    ) -> MediaReceived | bool:
+        """Internal. `receive` for SRTP, which gives its event if that is all there is to poll."""
+        event, alone = self.media.receive(data, remote, local, now)
+        if alone and type(event) is MediaReceived and not self._events:
+            return event
+        self._take_transport_events(now)
+        if not isinstance(event, bool):
+            self._events.append(event)
+        return bool(event)
 
     def open_media(
         self, data: bytes, remote: Address, local: Address, now: float
     ) -> MediaReceived | None:
         """A short cut for `receive`, after which nothing needs polling. It takes RTP on a settled
         path, which is most of a call. If it gives None, pass the datagram to `receive`."""
-        settled = self.transport.settled()
-        if not settled or self._events or self.streams.due is None or classify(data) is not _RTP:
+        path = self.media.settled()
+        if not path or self._events or (path.remote, path.local) != (remote, local):
             return None
-        path, srtp = settled, self.transport.srtp
-        if srtp is None:
-            return None
-        if path.remote != remote or path.local != local:
-            return None
-        if (packet := srtp.unprotect_rtp(data)) is None:
-            return None
-        path.heard = now
-        return self._receive_rtp(packet, now)
+        event = classify(data) is Kind.RTP and self.media.receive(data, remote, local, now)[0]
+        return event if isinstance(event, MediaReceived) else None
 
     def seal_frame(
         self, mid: str, payload: bytes, now: float, samples: int | None, marker: bool = False
     ) -> Datagram | None:
         """The like for `send_frame`: the datagram to send, or None if `send_frame` must decide."""
-        settled = self.transport.settled()
-        if not settled or self.streams.due is None:
-            return None
-        path, srtp = settled, self.transport.srtp
-        if srtp is None:
-            return None
-        packet = self.streams.send_frame(mid, payload, now, samples=samples, marker=marker)
-        return Datagram(now, path.local, path.remote, srtp.protect_rtp(packet)) if packet else None
+        media = self.media
+        sent = media.settled() and media.send_frame(mid, payload, now, samples, marker, False)
+        return sent if isinstance(sent, Datagram) else None
 
     def poll_event(self) -> SessionEvent | None:
         if self._data.stale and not self._events:
@@ -308,23 +298,18 @@ class Session:
         deadline = self.transport.next_deadline()
         if deadline is None:
             return None
-        report = self.streams.next_deadline() if self.transport.connected else None
+        report = self.media.next_deadline()
         return min(deadline, self._data.deadline, deadline if report is None else report)
 
     def handle_timeout(self, now: float) -> None:
         self.transport.handle_timeout(now)
         self._data.handle_timeout(now)
-        if self.transport.connected and (report := self.streams.poll_rtcp(now)):
-            self.transport.send_rtcp(report)
+        self.media.handle_timeout(now)
         self._take_transport_events(now)
 
     def _require_open(self) -> None:
         if self.transport.reason:
             raise StateError(f"the call has ended ({self.transport.reason})")
-
-    def _may_send_media(self, early: bool) -> bool:
-        transport = self.transport
-        return (transport.connected or (early and transport.early_writable)) and transport.has_srtp
 
     def _apply(self, now: float) -> None:
         previous, agreement = self.agreement, self._negotiator.agreement
@@ -355,10 +340,10 @@ class Session:
             if isinstance(event, DataReceived):
                 self._receive_sctp(event.data, now)
             elif isinstance(event, RtpReceived):
-                if media := self._receive_rtp(event.data, now):
+                if media := self.media.take_rtp(event.data, now):
                     self._events.append(media)
             elif isinstance(event, RtcpReceived):
-                self._events.append(ReportsReceived(self.streams.receive_rtcp(event.data, now)))
+                self._events.append(self.media.take_rtcp(event.data, now))
             else:
                 self._take_channel_events()
                 self._data.stale = True
@@ -369,12 +354,6 @@ class Session:
                 else:
                     self.milestones.setdefault(_MILESTONES[type(event)], now)
                 self._events.append(event)
-
-    def _receive_rtp(self, packet: bytes, now: float) -> MediaReceived | None:
-        if media := self.streams.receive_rtp(packet, now):
-            self.milestones.setdefault("media", now)
-            return MediaReceived(*media)
-        return None
 
     def _receive_sctp(self, packet: bytes, now: float) -> None:
         self._data.receive(packet, now)

@@ -82,8 +82,8 @@ class DtlsTransport(RTCDtlsTransport):
             if self._router is None:
                 self._router = asyncio.create_task(self._route())
         elif isinstance(event, DataReceived):
-            if self.link.rider:
-                self.link.rider.receive(event.data, asyncio.get_running_loop().time())
+            if self.link.sctp:
+                self.link.sctp.receive(event.data, asyncio.get_running_loop().time())
         elif isinstance(event, PathSelected):
             if self._state is State.NEW:
                 if self.ice.state == "new":

@@ -1,12 +1,10 @@
-"""A `Transport` as aiortc needs it: with counters, an SCTP association on top, and resent RTP."""
+"""A `Transport` as aiortc needs it: with counters, and SCTP and the media plane on top."""
 
 import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
-
-from aiortc.rtp import RTP_HISTORY_SIZE
 
 from warp.aio import Port
 from warp.aio.remote import remember_rtt
@@ -15,6 +13,7 @@ from warp.dtls import Certificate
 from warp.events import Connected, DataReceived, EarlyWritable, RtpReceived, TransportEvent
 from warp.parameters import IceCredentials
 from warp.reason import Closed, Reason
+from warp.session.media import MediaPlane
 from warp.transport import HANG_UP, Transport
 from warp.wire import Address, Datagram, Kind, classify
 
@@ -31,11 +30,11 @@ _MILESTONES: dict[type, str] = {
 }
 
 
-class Rider(Protocol):
+class SctpDriver(Protocol):
     """What sends DTLS application data, and shares the link's timer."""
 
-    deadline: float
-
+    @property
+    def deadline(self) -> float: ...
     def receive(self, packet: bytes, now: float) -> None: ...
     def transmit(self, now: float) -> bool: ...
     def handle_timeout(self, now: float) -> None: ...
@@ -70,7 +69,7 @@ class Link(Transport):
     ) -> None:
         super().__init__(config, certificate=certificate, credentials=credentials, keylog=keylog)
         self.port: Port | None = None
-        self.rider: Rider | None = None
+        self.sctp: SctpDriver | None = None
         self.traffic: dict[tuple[Address, Address], Traffic] = {}
         """By local and remote address."""
         self.milestones: dict[str, float] = {}
@@ -80,7 +79,7 @@ class Link(Transport):
         self.__listener: Callable[[TransportEvent], None] | None = None
         self.__backlog: deque[TransportEvent] = deque()
         self.__unanswered: dict[bytes, float] = {}
-        self.__sent_rtp: dict[tuple[bytes, int], bytes] = {}
+        self.__media = MediaPlane(self, self.milestones)
 
     @property
     def writable(self) -> bool:
@@ -114,17 +113,7 @@ class Link(Transport):
 
     def send_media(self, packet: bytes) -> None:
         """Send RTP or RTCP, early if the peer is not yet verified."""
-        early = not self.connected
-        if classify(packet) is Kind.RTCP:
-            self.send_rtcp(packet, early=early)
-        elif (sent := self.__sent_rtp.get(_slot(packet))) and sent[2:8] == packet[2:8]:
-            # Without RTX, aiortc answers a NACK with the same packet. SRTP will not use a nonce
-            # twice, so the bytes that were protected the first time go again.
-            if self.port and self.path and self.path.spend(len(sent)):
-                now = self.port.now()
-                self.port.send(self.__count(Datagram(now, self.path.local, self.path.remote, sent)))
-        else:
-            self.send_rtp(packet, early=early)
+        self.__media.send_numbered(packet, early=not self.connected)
         self.wake()
 
     def receive(self, data: bytes, remote: Address, local: Address, now: float) -> bool:
@@ -145,7 +134,7 @@ class Link(Transport):
     def poll_transmit(self, now: float) -> Datagram | None:
         datagram = super().poll_transmit(now)
         # SCTP starts its timers when it is polled, so not while its packets would have to wait.
-        if datagram is None and self.rider and self.ready and self.rider.transmit(now):
+        if datagram is None and self.sctp and self.ready and self.sctp.transmit(now):
             datagram = super().poll_transmit(now)
         return datagram and self.__count(datagram)
 
@@ -153,12 +142,12 @@ class Link(Transport):
         deadline = super().next_deadline()
         if deadline is None:
             return None
-        return min(deadline, self.rider.deadline if self.rider else math.inf)
+        return min(deadline, self.sctp.deadline if self.sctp else math.inf)
 
     def handle_timeout(self, now: float) -> None:
         super().handle_timeout(now)
-        if self.rider and now >= self.rider.deadline:
-            self.rider.handle_timeout(now)
+        if self.sctp and now >= self.sctp.deadline:
+            self.sctp.handle_timeout(now)
 
     def __on_event(self, event: TransportEvent) -> None:
         kind = type(event)
@@ -183,8 +172,6 @@ class Link(Transport):
         if kind is not Kind.STUN:
             traffic.packets_sent += 1
             traffic.bytes_sent += len(payload)
-            if kind is Kind.RTP:
-                self.__sent_rtp[_slot(payload)] = payload
         elif payload[:2] == _SUCCESS:
             traffic.responses_sent += 1
         else:
@@ -202,8 +189,3 @@ class Link(Transport):
             in_use = self.path and (self.path.local, self.path.remote)
             del self.traffic[next(path for path in self.traffic if path != in_use)]
         return self.traffic.setdefault((local, remote), Traffic())
-
-
-def _slot(packet: bytes) -> tuple[bytes, int]:
-    """The SSRC, and the packet's place in its sender's history. SRTP leaves both in the clear."""
-    return packet[8:12], int.from_bytes(packet[2:4]) % RTP_HISTORY_SIZE

@@ -114,7 +114,7 @@ class SctpTransport(RTCSctpTransport):
         size = remote.maxMessageSize if remote else _DEFAULT_MESSAGE_SIZE
         agreement = DataAgreement(remote_init, _PORT, port or _PORT, size)
         self._data.start(agreement, dtls_client=not self.is_server, now=self._event_loop.time())
-        self.snap, self._dtls.link.rider = remote_init is not None, self  # type: ignore[assignment]
+        self.snap, self._dtls.link.sctp = remote_init is not None, self
         waiting, self._unopened = self._unopened, []
         for channel in waiting:
             self._open(channel)
