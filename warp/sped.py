@@ -86,11 +86,11 @@ class Sped:
         """Take an authenticated message's attributes. Returns the datagram for DTLS, if any."""
         if self.peer_supports is None:
             self.peer_supports = ACK in attributes or DATA in attributes
-        value = attributes.get(ACK, b"")
-        acks = {value[i : i + 4] for i in range(0, len(value), 4)}
-        while self._pending and _checksum(self._pending[0]) in acks:
-            del self._pending[0]
-            self._turn = 0
+        if self._pending and (value := attributes.get(ACK)):
+            acks = {value[i : i + 4] for i in range(0, len(value), 4)}
+            while self._pending and _checksum(self._pending[0]) in acks:
+                del self._pending[0]
+                self._turn = 0
         datagram = attributes.get(DATA, b"")
         if classify(datagram) is not Kind.DTLS:
             return None

@@ -20,6 +20,7 @@ BINDING = 0x001
 
 _FINGERPRINT_XOR = 0x5354554E
 _TYPE_LENGTH = struct.Struct("!HH")
+_PADDING = (b"", bytes(3), bytes(2), bytes(1))
 _FAMILIES = {(1, 8): socket.AF_INET, (2, 20): socket.AF_INET6}
 
 
@@ -56,6 +57,10 @@ class Attribute(IntEnum):
     DTLS_IN_STUN_ACK = 0xC071
 
 
+_CLASSES = {kind.value: kind for kind in Class}
+_INTEGRITY, _FINGERPRINT = Attribute.MESSAGE_INTEGRITY.value, Attribute.FINGERPRINT.value
+
+
 @dataclass(slots=True)
 class Message:
     """`attributes` holds raw values, in order, without MESSAGE-INTEGRITY and FINGERPRINT."""
@@ -79,41 +84,43 @@ class Message:
         if length % 4 or HEADER_SIZE + length != len(data):
             raise DecodeError(f"STUN length {length} in a datagram of {len(data)} bytes")
         method = bits & 0x000F | bits >> 1 & 0x0070 | bits >> 2 & 0x0F80
-        message = cls(Class(bits & 0x110), data[8:HEADER_SIZE], {}, method)
-        ignored = []
-        offset = HEADER_SIZE
-        while offset < len(data):
+        attributes: dict[int, bytes] = {}
+        integrity, signed, ignored = None, b"", []
+        offset, total = HEADER_SIZE, len(data)
+        while offset < total:
             name, size = _TYPE_LENGTH.unpack_from(data, offset)
-            value = data[offset + 4 : offset + 4 + size]
-            if len(value) != size:
+            start = offset + 4
+            if (end := start + size) > total:
                 raise DecodeError(f"STUN attribute {name:#06x} runs past the end")
-            if name == Attribute.FINGERPRINT:
-                if data[offset + 4 :] != _fingerprint(data[:offset]):
+            if name == _FINGERPRINT:
+                if data[start:] != _fingerprint(data[:offset]):
                     raise DecodeError("wrong or misplaced STUN FINGERPRINT")
-            elif message.integrity is not None:
+            elif integrity is not None:
                 ignored.append(name)
-            elif name == Attribute.MESSAGE_INTEGRITY:
-                message.integrity = value
-                message._signed = _with_length(data[:offset], extra=4 + size)
-            else:
-                message.attributes.setdefault(name, value)  # The first one counts (§14).
-            offset += 4 + size + -size % 4
-        message.ignored = tuple(ignored)
-        return message
+            elif name == _INTEGRITY:
+                integrity = data[start:end]
+                signed = _TYPE_LENGTH.pack(bits, end - HEADER_SIZE) + data[4:offset]
+            elif name not in attributes:  # The first one counts (§14).
+                attributes[name] = data[start:end]
+            offset = end + 3 & ~3
+        kind, transaction = _CLASSES[bits & 0x110], data[8:HEADER_SIZE]
+        return cls(kind, transaction, attributes, method, integrity, tuple(ignored), signed)
 
     def encode(self, key: bytes | None = None) -> bytes:
         """Add MESSAGE-INTEGRITY under `key` (in ICE, the password), and always FINGERPRINT."""
-        method = self.method
+        method, pack = self.method, _TYPE_LENGTH.pack
         bits = self.kind | method & 0x000F | (method & 0x0070) << 1 | (method & 0x0F80) << 2
-        parts = [_TYPE_LENGTH.pack(bits, 0), COOKIE, self.transaction]
+        body = b""
         for name, value in self.attributes.items():
-            parts += _TYPE_LENGTH.pack(name, len(value)), value, bytes(-len(value) % 4)
-        data = b"".join(parts)
+            size = len(value)
+            body += pack(name, size) + value + _PADDING[size % 4]
+        # Each trailer covers a header whose length already counts that trailer (§14.5, §14.7).
+        rest = COOKIE + self.transaction
         if key is not None:
-            digest = hmac.digest(key, _with_length(data, extra=24), "sha1")
-            data += _TYPE_LENGTH.pack(Attribute.MESSAGE_INTEGRITY, 20) + digest
-        data = _with_length(data, extra=8)
-        return data + _TYPE_LENGTH.pack(Attribute.FINGERPRINT, 4) + _fingerprint(data)
+            digest = hmac.digest(key, pack(bits, len(body) + 24) + rest + body, "sha1")
+            body += pack(_INTEGRITY, 20) + digest
+        data = pack(bits, len(body) + 8) + rest + body
+        return data + pack(_FINGERPRINT, 4) + _fingerprint(data)
 
     def verify(self, key: bytes) -> bool:
         """Whether a decoded message has a MESSAGE-INTEGRITY that was made with `key`."""
@@ -124,8 +131,10 @@ class Message:
     @property
     def size(self) -> int:
         """The length of `encode(key)`."""
-        body = sum(attribute_size(len(value)) for value in self.attributes.values())
-        return HEADER_SIZE + body + TRAILER_SIZE
+        size = HEADER_SIZE + TRAILER_SIZE
+        for value in self.attributes.values():
+            size += len(value) + 7 & ~3
+        return size
 
     @property
     def ufrags(self) -> tuple[str, str] | None:
@@ -178,11 +187,6 @@ def error_value(code: int, phrase: str) -> bytes:
 def attribute_size(value_size: int) -> int:
     """What an attribute adds to a message: header, value and padding."""
     return 4 + value_size + -value_size % 4
-
-
-def _with_length(data: bytes, extra: int) -> bytes:
-    """`data` with a length field that counts `extra` bytes which are yet to follow."""
-    return data[:2] + (len(data) - HEADER_SIZE + extra).to_bytes(2) + data[4:]
 
 
 def _fingerprint(data: bytes) -> bytes:

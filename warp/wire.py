@@ -92,30 +92,34 @@ class DecodeError(ValueError):
 class Reader:
     """Reads big-endian fields, and never past the end."""
 
-    __slots__ = ("_data", "offset")
+    __slots__ = ("_data", "_size", "offset")
 
     def __init__(self, data: bytes) -> None:
         self._data = data
+        self._size = len(data)
         self.offset = 0
 
     def __len__(self) -> int:
         """The number of bytes left, so that `while reader:` reads a list."""
-        return len(self._data) - self.offset
+        return self._size - self.offset
 
     def take(self, size: int) -> bytes:
         start = self.offset
-        value = self._data[start : start + size]
-        if len(value) != size:
-            raise DecodeError(f"{size} bytes wanted at offset {start}, {len(self)} left")
-        self.offset = start + size
-        return value
+        if not start <= (end := start + size) <= self._size:
+            raise self._short(size)
+        self.offset = end
+        return self._data[start:end]
 
     def uint(self, size: int) -> int:
-        return int.from_bytes(self.take(size))
+        start = self.offset
+        if (end := start + size) > self._size:
+            raise self._short(size)
+        self.offset = end
+        return int.from_bytes(self._data[start:end])
 
     def vector(self, length_size: int) -> bytes:
         """A value preceded by its length, which is `length_size` bytes wide."""
-        return self.take(int.from_bytes(self.take(length_size)))
+        return self.take(self.uint(length_size))
 
     def block(self, length_size: int) -> "Reader":
         """A reader confined to the next vector."""
@@ -126,8 +130,11 @@ class Reader:
 
     def finish(self) -> None:
         """Reject trailing bytes."""
-        if self.offset < len(self._data):
+        if self.offset < self._size:
             raise DecodeError(f"{len(self)} trailing bytes at offset {self.offset}")
+
+    def _short(self, size: int) -> DecodeError:
+        return DecodeError(f"{size} bytes wanted at offset {self.offset}, {len(self)} left")
 
 
 def vector(length_size: int, value: bytes) -> bytes:

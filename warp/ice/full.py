@@ -124,16 +124,23 @@ class FullAgent(Agent):
 
     def _schedule(self) -> None:
         """Choose the next check: triggered first, then the longest-waiting, then the best."""
-        self._next = (math.inf, None)
-        best = None
+        earliest = math.inf
+        best: Pair | None = None
         for pair in self.pairs.values() if self.remote else ():
             if pair.due is None:
                 continue
             gap = PACING_FLOOR if pair.urgent else self._config.check_interval
             time = max(pair.due, self._last_check + gap)
-            rank = (time, not pair.urgent, pair.checked, -pair.priority(self.controlling))
-            if best is None or rank < best:
-                best, self._next = rank, (time, pair)
+            if time < earliest or best is None or (time == earliest and self._precedes(pair, best)):
+                earliest, best = time, pair
+        self._next = earliest, best
+
+    def _precedes(self, pair: Pair, other: Pair) -> bool:
+        first, second = (
+            (not each.urgent, each.checked, -each.priority(self.controlling))
+            for each in (pair, other)
+        )
+        return first < second
 
     def _check(self, pair: Pair, now: float, embed: Embed | None) -> Datagram | None:
         assert self.remote
@@ -142,10 +149,11 @@ class FullAgent(Agent):
         if nominates:
             request.attributes[Attribute.USE_CANDIDATE] = b""
         budget = self._config.check_budget - self._outstanding(now)
-        if not pair.signalled and not pair.affords(request.size):
+        size = request.size
+        if not pair.signalled and not pair.affords(size):
             pair.due = None  # The peer's next check earns more, and triggers this one again.
             return None
-        if request.size > budget:
+        if size > budget:
             pair.due = now + self._config.check_interval
             return None
         more = embed(request, pair, self._room(pair, budget), now) if embed else False
@@ -173,6 +181,8 @@ class FullAgent(Agent):
 
     def _rank(self, pair: Pair) -> int:
         """How many pairs are better."""
+        if len(self.pairs) == 1:
+            return 0
         priority = pair.priority(self.controlling)
         return sum(other.priority(self.controlling) > priority for other in self.pairs.values())
 
