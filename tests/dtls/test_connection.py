@@ -237,6 +237,24 @@ def test_a_sender_that_never_polls_cannot_wear_out_its_key(monkeypatch):
     link.run().assert_works()
 
 
+def test_12_closes_before_its_key_wears_out(monkeypatch):
+    monkeypatch.setattr("warp.dtls.exchange.CLOSE_AFTER", 20)
+    monkeypatch.setattr("warp.dtls.connection.MAX_RECORDS", 50)
+    link = Link(version="1.2").run()
+    for _ in range(49):  # Its Finished was the first.
+        link.server.protect(b"")
+    with pytest.raises(StateError, match="used up"):
+        link.server.protect(b"")
+    link.run()
+    assert (link.server.reason.code, link.client.reason.code) == ("dtls-key-limit", "peer-closed")
+
+    chacha = DtlsConfig(suites=("TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256",))
+    link = Link(connection(True, chacha)).run()
+    for _ in range(60):
+        link.server.protect(b"")
+    link.run().assert_works()
+
+
 def test_handshake_keys_cannot_acknowledge_an_update():
     link = Link()
     feed(link.server, drain(link.client))

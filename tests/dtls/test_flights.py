@@ -85,6 +85,79 @@ def test_flights_take_as_few_datagrams_as_they_can(name, count):
     assert len(Link(client=connection(True, CONFIGS[name])).run().sent) == count
 
 
+@configs
+@pytest.mark.parametrize("narrow", [1100, 900, 548])
+@pytest.mark.parametrize("keys", ["P-256", "RSA-2048"])
+def test_a_path_that_drops_large_datagrams(config, narrow, keys):
+    own = certificate(keys)
+    options = {"certificate": own, "fingerprints": [own.fingerprint()]}
+    sides = [connection(role, config, rtt=RttEstimator(0.2), **options) for role in (True, False)]
+    link = Link(*sides, path=lambda _, __, data: [(DELAY, data)] * (len(data) <= narrow)).run()
+    link.assert_works()
+    assert link.now < 5
+    for side in sides:
+        lost = any(len(data) > narrow for sender, data in link.sent if sender is side)
+        assert side.mtu <= narrow if lost else side.mtu == 1200
+
+
+def test_a_flight_is_cut_smaller_after_two_transmissions():
+    client, largest = connection(True, HYBRID), []
+    for _ in range(5):
+        largest.append(max(map(len, drain(client))))
+        client.handle_timeout(client.next_deadline())
+    assert largest == [1200, 1200, 900, 548, 548]
+
+
+def test_losing_small_datagrams_leaves_the_mtu():
+    link = Link(path=lambda _, index, data: [(DELAY, data)] * (index > 4)).run()
+    link.assert_works()
+    assert link.client.mtu == 1200
+
+
+@configs
+@pytest.mark.parametrize("flights", range(3))
+def test_a_carrier_lowers_the_mtu(config, flights):
+    link = Link(connection(True, config))
+    sender, receiver = link.client, link.server
+    for _ in range(flights):
+        feed(receiver, drain(sender))
+        sender, receiver = receiver, sender
+    largest = max(map(len, drain(sender)))
+    sender.lower_mtu(2000)
+    assert sender.mtu == 1200
+    sender.lower_mtu(largest + 96)
+    assert drain(sender) == []
+    sender.lower_mtu(largest // 2 + 96)
+    sender.lower_mtu(96)
+    link.run().assert_works()
+    assert max(len(data) for side, data in link.sent if side is sender) <= sender.mtu == 96
+    with pytest.raises(ValueError, match="at least 96"):
+        sender.lower_mtu(95)
+
+
+def test_a_late_ack_counts_for_the_parts_of_a_record():
+    client, server, finished = until_last_flight()
+    feed(server, finished)
+    for mtu in 300, 150:
+        client.lower_mtu(mtu)
+        assert len(drain(client)) > 1
+    feed(client, drain(server))
+    assert not client.flight_pending
+
+
+def test_a_12_client_gives_the_server_time_for_its_finished():
+    rtt = RttEstimator()
+    rtt.sample(0.001)
+    link = Link(version="1.2", rtt=rtt)
+    feed(link.server, drain(link.client))
+    assert link.client.next_deadline() == 0.05
+    flight = drain(link.server)
+    feed(link.client, flight)
+    drain(link.client)
+    feed(link.client, flight, 0.1)
+    assert drain(link.client, 0.1) == [] and link.client.next_deadline() == 0.3
+
+
 def test_the_timer_starts_at_one_and_a_half_round_trips_and_doubles():
     client = connection(True, DtlsConfig(max_retransmit=2, timeout=8), rtt=RttEstimator(0.2))
     times = []

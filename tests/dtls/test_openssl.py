@@ -29,8 +29,10 @@ PROFILES = {
 class Call:
     """`is_client` is our role. `prepare` gets OpenSSL's context."""
 
-    def __init__(self, is_client, config=None, *, keys="P-256", prepare=None, mtu=1200):
-        theirs = certificate(keys)
+    def __init__(
+        self, is_client, config=None, *, keys="P-256", prepare=None, mtu=1200, theirs=None
+    ):
+        theirs = theirs or certificate(keys)
         self.our_log, self.their_log, self.heard, self.received = [], [], [], []
         self.certificate = theirs if keys.startswith("RSA") else certificate(keys, "ours")
         self.ours = connection(
@@ -42,6 +44,8 @@ class Call:
             mtu=mtu,
         )
         context = SSL.Context(SSL.DTLS_METHOD)
+        if theirs is not certificate(keys):  # A device's, which may be weak.
+            context.set_cipher_list(b"DEFAULT:@SECLEVEL=0")
         context.use_certificate(x509.load_der_x509_certificate(theirs.der))
         context.use_privatekey(theirs.private_key)
         context.set_verify(SSL.VERIFY_PEER | SSL.VERIFY_FAIL_IF_NO_PEER_CERT, lambda *_: True)
@@ -54,8 +58,8 @@ class Call:
         self.theirs.set_ciphertext_mtu(max(mtu, 300))
         (self.theirs.set_accept_state if is_client else self.theirs.set_connect_state)()
 
-    def pump(self):
-        for _ in range(6):
+    def pump(self, rounds=6):
+        for _ in range(rounds):
             for datagram in [*drain(self.ours), None]:
                 if datagram:
                     self.theirs.bio_write(datagram)
@@ -180,6 +184,21 @@ def test_server_need_not_ask_for_a_certificate(version):
 @versions
 def test_small_mtu(is_client, version):
     Call(is_client, DtlsConfig(versions=(version,)), mtu=200).assert_works(version)
+
+
+@roles
+@versions
+def test_a_flight_that_is_cut_anew(is_client, version):
+    """OpenSSL has only the last datagram of each flight when the smaller ones come."""
+    config = DtlsConfig(versions=(version,), key_shares=("X25519MLKEM768",))
+    call = Call(is_client, config, keys="RSA-2048", mtu=600)
+    for mtu in 500, 400, 300:
+        flight = drain(call.ours)
+        if flight:
+            call.theirs.bio_write(flight[-1])
+        call.ours.lower_mtu(mtu)
+        call.pump(1)
+    call.assert_works(version)
 
 
 @roles

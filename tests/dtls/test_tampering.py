@@ -4,15 +4,13 @@ import copy
 from dataclasses import replace
 
 import pytest
-from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.dtls.link import VERSIONS, Link, certificate, connection
 from warp.dtls import Connected, DtlsConfig
 from warp.dtls import messages as m
-from warp.dtls.certificate import fingerprint
 from warp.dtls.extensions import Extension, encode_extensions, encode_ids, encode_use_srtp
 from warp.dtls.handshake import Handshake
-from warp.dtls.signatures import KeyKind
 from warp.parameters import Fingerprint
 
 CLIENT, SERVER = True, False
@@ -22,6 +20,7 @@ CONFIGS = {
     "1.2": DtlsConfig(versions=("1.2",), timeout=2),
 }
 HYBRID = DtlsConfig(key_shares=("X25519MLKEM768",), timeout=2)
+STRICT = replace(CONFIGS["1.2"], strict=True)
 COUNTS = {"1.3": (4, 6), "retry": (5, 7), "1.2": (5, 6)}
 EVERY_MESSAGE = [
     pytest.param(name, sender, index, id=f"{name}-{'client' if sender else 'server'}-{index}")
@@ -35,7 +34,7 @@ versions = pytest.mark.parametrize("version", VERSIONS)
 
 
 def run(name):
-    config = HYBRID if name == "hybrid" else CONFIGS[name]
+    config = {**CONFIGS, "hybrid": HYBRID, "strict": STRICT}[name]
     return Link(connection(CLIENT, config), connection(SERVER, config)).run()
 
 
@@ -181,7 +180,7 @@ LIES = [
     ("retry", SERVER, SH, fields(random=m.RETRY_RANDOM), "second HelloRetryRequest"),
     ("1.2", CLIENT, CH, fields(compression=b"\1"), "insists on compression"),
     ("1.2", CLIENT, CH, fields(legacy_version=0xFEFF), "offers DTLS 1.0"),
-    ("1.2", CLIENT, CH, extension(X.EXTENDED_MASTER_SECRET, None), "extended master secret"),
+    ("strict", CLIENT, CH, extension(X.EXTENDED_MASTER_SECRET, None), "extended master secret"),
     ("1.2", CLIENT, CH, extension(X.RENEGOTIATION_INFO, b"\1x"), "renegotiation"),
     ("1.2", CLIENT, CH, extension(X.EC_POINT_FORMATS, b"\1\1"), "uncompressed"),
     ("1.2", CLIENT, CH, extension(X.SUPPORTED_GROUPS, encode_ids([0x11EC])), "no key exchange"),
@@ -191,7 +190,7 @@ LIES = [
     ("1.2", CLIENT, m.Finished, fields(verify_data=bytes(12)), "Finished is wrong"),
     ("1.2", SERVER, SH, fields(legacy_version=0xFEFF), "chose DTLS 1.0"),
     ("1.2", SERVER, SH, fields(suite=0xC02F), "has an ECDSA key"),
-    ("1.2", SERVER, SH, extension(X.EXTENDED_MASTER_SECRET, None), "extended master secret"),
+    ("strict", SERVER, SH, extension(X.EXTENDED_MASTER_SECRET, None), "extended master secret"),
     ("1.2", SERVER, m.ServerKeyExchange, fields(public=b"\x09" * 32), "signature is wrong"),
     ("1.2", SERVER, m.CertificateRequest12, fields(key_types=b"\1"), "does not accept"),
     ("1.2", SERVER, m.Finished, fields(verify_data=bytes(12)), "Finished is wrong"),
@@ -247,15 +246,20 @@ def test_only_the_strongest_hash_counts():
         assert victim(pinning(SERVER, pins), SERVER).reason.code == "fingerprint-mismatch"
 
 
-def test_a_pinned_certificate_must_be_usable(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr("warp.dtls.certificate.key_kind", lambda _: KeyKind("RSA"))
-        weak = certificate().generate(rsa.generate_private_key(65537, 1024))
-    junk = copy.copy(weak)
-    junk.der = b"not DER"
-    for each in weak, junk:
-        link = pinning(SERVER, [fingerprint(each.der)], certificate=each)
-        assert "certificate cannot be used" in victim(link, SERVER).reason.message
+@senders
+def test_stripping_the_extended_master_secret_is_noticed(monkeypatch, sender):
+    """The path takes it out of a hello, so the sender's transcript still has it."""
+
+    def send(handshake, message):
+        SEND(handshake, message)
+        if handshake.is_client == sender and isinstance(message, CH | SH):
+            writer, raw = handshake.outgoing[-1]
+            body = extension(X.EXTENDED_MASTER_SECRET, None)(message).encode()
+            handshake.outgoing[-1] = writer, raw._replace(body=body)
+
+    monkeypatch.setattr(Handshake, "send", send)
+    link = run("1.2")
+    victim(link, CLIENT), victim(link, SERVER)
 
 
 def test_a_downgrade_is_noticed(monkeypatch):

@@ -11,10 +11,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from warp.dtls.signatures import PrivateKey, key_kind
 from warp.parameters import Fingerprint
+from warp.wire import Reader
 
 FINGERPRINT_ALGORITHMS = ("sha-512", "sha-384", "sha-256", "sha-224", "sha-1")
 """Strongest first. RFC 8122 §5 forbids MD2 and MD5."""
 
+_VERSION_TAG = 0xA0
 _NAME = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "WebRTC")])
 
 
@@ -23,6 +25,28 @@ def fingerprint(der: bytes, algorithm: str = "sha-256") -> Fingerprint:
     if algorithm not in FINGERPRINT_ALGORITHMS:
         raise ValueError(f"a fingerprint's hash is one of {', '.join(FINGERPRINT_ALGORITHMS)}")
     return Fingerprint(algorithm, hashlib.new(algorithm.replace("-", ""), der).digest())
+
+
+def subject_public_key_info(der: bytes) -> bytes:
+    """The one field of a certificate (RFC 5280 §4.1) that matters once its fingerprint has matched.
+
+    The others are stepped over unread: `cryptography` refuses many that devices write.
+    """
+    fields = Reader(_element(Reader(_element(Reader(der))[1]))[1])  # Of the TBSCertificate.
+    if _element(fields)[0] == _VERSION_TAG:
+        _element(fields)
+    for _ in "signature", "issuer", "validity", "subject":
+        _element(fields)
+    start = fields.offset
+    _element(fields)
+    end, fields.offset = fields.offset, start
+    return fields.take(end - start)
+
+
+def _element(reader: Reader) -> tuple[int, bytes]:
+    """An ASN.1 tag and its content (X.690 §8.1)."""
+    tag, length = reader.take(2)
+    return tag, reader.vector(length & 0x7F) if length & 0x80 else reader.take(length)
 
 
 class Certificate:

@@ -23,7 +23,7 @@ from warp.dtls.messages import (
     ServerKeyExchange,
     ecdh_parameters,
 )
-from warp.dtls.proofs import ByCertificate, Verified, verify_certificate, verify_signature
+from warp.dtls.proofs import ByCertificate, Verified, verify_signature
 from warp.dtls.suites import Suite
 
 _IN_HELLO = {
@@ -39,9 +39,9 @@ def run(
     handshake: Handshake, suite: Suite, hello: ClientHello, answer: ServerHello
 ) -> Steps[Verified]:
     check_extensions(answer.extensions, hello.extensions, _IN_HELLO)
-    check_hello(answer.extensions)
+    check_hello(handshake, answer.extensions)
     handshake.accept_srtp(answer.extensions)
-    pinned = verify_certificate((yield from expect(Certificate12)).chain, handshake.fingerprints)
+    pinned = handshake.pin((yield from expect(Certificate12)).chain)
     if pinned.kind.type != suite.key_type:
         raise illegal(f"the server chose {suite.name}, but has an {pinned.kind.type} key")
     exchange = yield from expect(ServerKeyExchange)

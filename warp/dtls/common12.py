@@ -6,17 +6,19 @@ from warp.dtls.handshake import Handshake, Steps, expect
 from warp.dtls.messages import Finished
 from warp.dtls.proofs import ValidFinished, verify_finished
 from warp.dtls.protection import Protection12
-from warp.dtls.schedule import Schedule12, extended_master_secret
+from warp.dtls.schedule import Schedule12, extended_master_secret, master_secret
 from warp.dtls.suites import KeyType, Suite
 
 CERTIFICATE_TYPES: dict[KeyType, int] = {"ECDSA": 64, "RSA": 1}
 """How a CertificateRequest names the kinds of key (RFC 8422 §5.5)."""
 
 
-def check_hello(extensions: Extensions) -> None:
+def check_hello(handshake: Handshake, extensions: Extensions) -> None:
     """What the hellos of both sides have to say."""
     if Extension.EXTENDED_MASTER_SECRET not in extensions:  # RFC 7627 §5.2
-        raise incompatible("the peer's DTLS 1.2 lacks the extended master secret")
+        if handshake.config.strict:
+            raise incompatible("the peer's DTLS 1.2 lacks the extended master secret")
+        handshake.negotiated.legacy_master_secret = True
     if extensions.get(Extension.RENEGOTIATION_INFO, NO_RENEGOTIATION) != NO_RENEGOTIATION:
         raise Abort(Alert.HANDSHAKE_FAILURE, "the peer takes this for a renegotiation")
     formats = extensions.get(Extension.EC_POINT_FORMATS)
@@ -32,7 +34,10 @@ class Handshake12:
     ) -> None:
         self._handshake = handshake
         self._suite = suite
-        master = extended_master_secret(suite, shared_secret, handshake.transcript.hash(suite))
+        if handshake.negotiated.legacy_master_secret:
+            master = master_secret(suite, shared_secret, handshake.client_random + server_random)
+        else:
+            master = extended_master_secret(suite, shared_secret, handshake.transcript.hash(suite))
         handshake.log_secret("CLIENT_RANDOM", master)
         self._schedule = Schedule12(suite, master, handshake.client_random, server_random)
         handshake.negotiated.exporter = self._schedule

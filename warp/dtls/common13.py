@@ -9,7 +9,6 @@ from warp.dtls.messages import Certificate13, CertificateVerify, Finished
 from warp.dtls.proofs import (
     ByCertificate,
     Verified,
-    verify_certificate,
     verify_finished,
     verify_signature,
 )
@@ -50,7 +49,7 @@ class Handshake13:
         if not certificate.chain:  # RFC 8446 §4.4.2.4
             alert = Alert.DECODE_ERROR if handshake.is_client else Alert.CERTIFICATE_REQUIRED
             raise Abort(alert, "the peer sent no certificate", "fingerprint-mismatch")
-        pinned = verify_certificate(certificate.chain, handshake.fingerprints)
+        pinned = handshake.pin(certificate.chain)
         signed = self._signed(client=not handshake.is_client)
         signature = verify_signature(pinned, (yield from expect(CertificateVerify)), signed, "1.3")
         expected = self._finished(self._theirs)

@@ -40,10 +40,12 @@ MIN_MTU = 96
 MAX_FORGERIES = 2**36
 """Records that fail to decrypt, after which the keys are given up (RFC 9147 §4.5.3)."""
 MAX_RECORDS = int(2**24.5)
-"""Records that one DTLS 1.3 key may protect (RFC 8446 §5.5). Polling renews it long before."""
+"""Records that one AES-GCM key may protect (RFC 8446 §5.5). Polling acts before: it renews a
+DTLS 1.3 key, and closes a DTLS 1.2 connection."""
 PLAINTEXT_ALERT_GRACE = 3
 """Retransmission timeouts in which the handshake can still prove a plaintext alert false."""
 
+_SRTP_LABEL = b"EXTRACTOR-dtls_srtp"
 _DEFAULT_CONFIG = DtlsConfig()
 _CLOSED = Reason("closed", "this side closed the connection", error=False)
 
@@ -118,8 +120,7 @@ class Connection:
         keylog: Callable[[str], None] | None = None,
     ) -> None:
         """`fingerprints` pin the peer. `keylog` gets SSLKEYLOGFILE lines, without a newline."""
-        if mtu < MIN_MTU:
-            raise ValueError(f"mtu must be at least {MIN_MTU} bytes")
+        _check_mtu(mtu)
         self.is_client = is_client
         self.connected = False
         self.early_writable = False
@@ -171,9 +172,22 @@ class Connection:
 
     @property
     def peer_certificate(self) -> x509.Certificate | None:
-        """None until the peer is verified."""
+        """None until the peer is verified, and if `cryptography` cannot parse the certificate."""
+        try:
+            return x509.load_der_x509_certificate(self.peer_der) if self.peer_der else None
+        except (ValueError, x509.InvalidVersion):
+            return None
+
+    @property
+    def peer_der(self) -> bytes | None:
+        """The verified peer's certificate as it came."""
         verified = self._exchange.verified
-        return x509.load_der_x509_certificate(verified.signature.der) if verified else None
+        return verified.signature.der if verified else None
+
+    @property
+    def mtu(self) -> int:
+        """The most bytes in a handshake datagram. It falls when larger ones go unanswered."""
+        return self._exchange.mtu
 
     @property
     def flight_pending(self) -> bool:
@@ -191,8 +205,8 @@ class Connection:
         if len(data) > MAX_PLAINTEXT:
             raise ValueError(f"a record holds at most {MAX_PLAINTEXT} bytes")
         writer = self._epochs.writer
-        if writer.sequence >= MAX_RECORDS and self.version == "1.3":
-            raise StateError("cannot send: the key is used up; poll, so that it can be renewed")
+        if writer.sequence >= MAX_RECORDS and writer.wears_out:
+            raise StateError("cannot send: the key is used up; poll more often")
         return writer.seal(APPLICATION_DATA, data)
 
     def receive(self, datagram: bytes, now: float) -> list[bytes]:
@@ -235,6 +249,12 @@ class Connection:
         if self._exchange.flight:
             self._exchange.flight.defer(now)
 
+    def lower_mtu(self, mtu: int) -> None:
+        """Send no larger handshake datagram from now on. If the pending flight has one, the flight
+        is cut anew, and `poll_transmit` gives it again."""
+        _check_mtu(mtu)
+        self._exchange.lower_mtu(mtu)
+
     def next_deadline(self) -> float | None:
         if self.reason:
             return None
@@ -260,6 +280,8 @@ class Connection:
         label = label.encode() if isinstance(label, str) else label
         if not (0 < len(label) < 250 and 0 < length <= 255 * 32 and len(context or b"") < 2**16):
             raise ValueError("the label, the length or the context is empty or too long")
+        if self._negotiated.legacy_master_secret and label != _SRTP_LABEL:  # RFC 7627 §5.4
+            raise StateError("only SRTP keys are exported without the extended master secret")
         return exporter.export(label, length, context)
 
     def srtp_keys(self) -> SrtpKeys | None:
@@ -268,7 +290,7 @@ class Connection:
         if profile is None or not (self.connected or self.early_writable):
             return None
         key, salt = SRTP_PROFILES[profile]
-        block = self.export_keying_material(b"EXTRACTOR-dtls_srtp", 2 * (key + salt))
+        block = self.export_keying_material(_SRTP_LABEL, 2 * (key + salt))
         keys, salts = block[: 2 * key], block[2 * key :]
         client, server = keys[:key] + salts[:salt], keys[key:] + salts[salt:]
         return SrtpKeys(profile, *((client, server) if self.is_client else (server, client)))
@@ -409,3 +431,8 @@ class Connection:
         self._epochs.clear()
         self._negotiated.exporter = None
         self._events.append(Closed(reason))
+
+
+def _check_mtu(mtu: int) -> None:
+    if mtu < MIN_MTU:
+        raise ValueError(f"mtu must be at least {MIN_MTU} bytes")

@@ -27,6 +27,11 @@ from warp.wire import DecodeError
 
 REKEY_AFTER = 2**23
 """Records under one DTLS 1.3 key: about a third of what RFC 8446 §5.5 allows AES-GCM."""
+CLOSE_AFTER = 22_000_000
+"""Records under a DTLS 1.2 key, which cannot be renewed: just short of that allowance."""
+FINISHED_WAIT_12 = 0.3
+"""The least wait before a DTLS 1.2 client sends its Finished again. The server has public-key work
+to do, and FFmpeg stops publishing if a copy reaches it after its handshake."""
 MAX_MESSAGES = 2**16
 """`message_seq` has 16 bits, and must not wrap."""
 
@@ -52,7 +57,6 @@ class Exchange:
         "_epochs",
         "_handshaking",
         "_is_client",
-        "_mtu",
         "_negotiated",
         "_next_sequence",
         "_reassembler",
@@ -60,6 +64,7 @@ class Exchange:
         "_update",
         "dropped",
         "flight",
+        "mtu",
         "verified",
     )
 
@@ -73,7 +78,7 @@ class Exchange:
         self._epochs = handshake.epochs
         self._is_client = handshake.is_client
         self._negotiated = handshake.negotiated
-        self._mtu = mtu
+        self.mtu = mtu
         self._rtt = rtt
         self._reassembler = Reassembler()
         self._acks = Acknowledger()
@@ -131,11 +136,20 @@ class Exchange:
         self._update = KeyUpdate(ask_peer or bool(self._update and self._update.update_requested))
 
     def poll_transmit(self, now: float) -> Transmission | None:
-        if ack := self._acks.poll(self._epochs.writer, self._mtu, now):
+        if ack := self._acks.poll(self._epochs.writer, self.mtu, now):
             return ack
-        if self.flight is None and self._handshaking is None:
-            self._start_update()
-        return self.flight.poll(now) if self.flight else None
+        if self.verified:
+            self._renew_key()
+        if self.flight is None:
+            return None
+        transmission = self.flight.poll(now)
+        self.mtu = self.flight.mtu
+        return transmission
+
+    def lower_mtu(self, mtu: int) -> None:
+        self.mtu = min(self.mtu, mtu)
+        if self.flight:
+            self.flight.lower_mtu(mtu)
 
     def next_deadline(self) -> float:
         return min(self._acks.deadline, self.flight.deadline if self.flight else math.inf)
@@ -246,6 +260,8 @@ class Exchange:
         if messages:
             final = self.verified is not None and self._negotiated.version == "1.2"
             self.flight = self._make_flight(messages, final=final)
+            if self._is_client and self._negotiated.version == "1.2":
+                self.flight.least_wait = FINISHED_WAIT_12
             messages.clear()
             self._acks.clear()
 
@@ -254,7 +270,7 @@ class Exchange:
             messages,
             answers=self.received,
             final=final,
-            mtu=self._mtu,
+            mtu=self.mtu,
             rtt=self._rtt,
             config=self._config,
         )
@@ -272,9 +288,13 @@ class Exchange:
             self.update_keys(ask_peer=False)
         self._epochs.read_with(reader.updated())
 
-    def _start_update(self) -> None:
+    def _renew_key(self) -> None:
         writer = self._epochs.writer
-        if isinstance(writer, Protection13) and (self._update or writer.sequence >= REKEY_AFTER):
+        if not isinstance(writer, Protection13):
+            if writer.sequence >= CLOSE_AFTER and writer.wears_out:
+                problem = "the key is used up, and DTLS 1.2 cannot renew it"
+                raise Abort(Alert.CLOSE_NOTIFY, problem, "dtls-key-limit")
+        elif self.flight is None and (self._update or writer.sequence >= REKEY_AFTER):
             if self._next_sequence >= MAX_MESSAGES:
                 raise Abort(Alert.INTERNAL_ERROR, "no more key updates fit", "dtls-key-limit")
             body = (self._update or KeyUpdate(False)).encode()

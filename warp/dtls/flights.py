@@ -7,6 +7,9 @@ Nothing here knows what the messages say.
        +----------------+  the timer, a partial ACK, or the peer's previous flight again
 
 DTLS 1.2's last flight gets no answer. It has no timer, and stays in case it is asked for.
+
+A path may drop large datagrams without a word. So a flight that has gone twice is cut smaller
+(RFC 9147 §4.4). Each record is cut on its own, and a late ACK of it counts for all its parts.
 """
 
 import math
@@ -15,7 +18,7 @@ from typing import Literal, NamedTuple
 
 from warp.dtls import fragments
 from warp.dtls.config import DtlsConfig
-from warp.dtls.fragments import RawMessage
+from warp.dtls.fragments import Fragment, RawMessage, split_fragments
 from warp.dtls.protection import Protection
 from warp.dtls.records import (
     ACK,
@@ -33,6 +36,10 @@ ACK_INTERVAL = 0.02
 """Seconds between ACKs that only repeated records ask for."""
 MAX_REMEMBERED = 256
 """Our most recent handshake records, for which an ACK is understood."""
+
+FALLBACK_MTUS = (900, 548)
+"""For a flight's third transmission, and for later ones. The first leaves the usual flights whole,
+since loss is likelier than a narrow path. The second fits IPv4's 576 bytes."""
 
 _MIN_FRAGMENT = 16
 
@@ -56,29 +63,29 @@ class _Unsealed(NamedTuple):
     content_type: int
     content: bytes
 
+    @property
+    def size(self) -> int:
+        return self.writer.overhead + len(self.content)
 
-def _fragment(messages: Iterable[Outgoing], mtu: int) -> list[_Unsealed]:
-    """Cut messages so that they fill each datagram. Protected neighbours share a record."""
+
+def _pack(parts: Iterable[tuple[Protection, Fragment | None]], mtu: int) -> list[_Unsealed]:
+    """Cut fragments so that they fill each datagram. Protected neighbours share a record."""
     unsealed: list[_Unsealed] = []
     size = room = min(mtu, MAX_PLAINTEXT)
-    for writer, message in messages:
-        if message is None:
+    for writer, fragment in parts:
+        if fragment is None:
             unsealed.append(_Unsealed(writer, CHANGE_CIPHER_SPEC, b"\x01"))
             room = (room if room > writer.overhead else size) - writer.overhead - 1
             continue
-        offset, left = 0, len(message.body)
-        while True:
+        while fragment:
             shared = bool(writer.epoch and unsealed and unsealed[-1].writer is writer)
             overhead = fragments.HEADER_SIZE + (0 if shared else writer.overhead)
-            if room < overhead + min(left, _MIN_FRAGMENT):
+            if room < overhead + min(len(fragment.data), _MIN_FRAGMENT):
                 room, shared, overhead = size, False, fragments.HEADER_SIZE + writer.overhead
-            taken = min(left, room - overhead)
+            head, fragment = fragment.split(room - overhead)
             before = unsealed.pop().content if shared else b""
-            content = before + message.fragment(offset, taken).encode()
-            unsealed.append(_Unsealed(writer, HANDSHAKE, content))
-            room, offset, left = room - overhead - taken, offset + taken, left - taken
-            if not left:
-                break
+            unsealed.append(_Unsealed(writer, HANDSHAKE, before + head.encode()))
+            room -= overhead + len(head.data)
     return unsealed
 
 
@@ -90,13 +97,15 @@ class Flight:
         "_config",
         "_first_sent",
         "_last_sent",
-        "_mtu",
         "_queued",
         "_rtt",
         "_sent",
+        "_transmissions",
         "_unacknowledged",
         "answers",
         "final",
+        "least_wait",
+        "mtu",
         "next_writer",
     )
 
@@ -115,11 +124,18 @@ class Flight:
         self.final = final
         self.next_writer: Protection | None = None
         """For a KeyUpdate: the keys to write with once it is acknowledged."""
-        self._mtu = mtu
+        self.least_wait = 0.0
+        """Before any retransmission, for a peer that needs time to answer."""
+        self.mtu = mtu
         self._rtt = rtt
         self._config = config
-        self._unacknowledged = dict(enumerate(_fragment(messages, mtu)))
-        self._sent: dict[RecordNumber, int] = {}
+        whole = [(writer, message and message.fragment()) for writer, message in messages]
+        self._unacknowledged: dict[tuple[int, ...], _Unsealed] = {
+            (index,): record for index, record in enumerate(_pack(whole, mtu))
+        }
+        """By place in the flight. The parts of (2,) are (2, 0), (2, 1) and so on."""
+        self._sent: dict[RecordNumber, tuple[int, ...]] = {}
+        self._transmissions = 0
         self._queued = True
         self._first_sent = self._last_sent = math.inf
         self._backoff = 1.0
@@ -128,8 +144,8 @@ class Flight:
     def deadline(self) -> float:
         if self.final or self._queued:
             return math.inf
-        wait = max(self._rtt.timeout, self._config.min_retransmit) * self._backoff
-        return self._last_sent + min(wait, self._config.max_retransmit)
+        wait = max(self._rtt.timeout, self._config.min_retransmit, self.least_wait)
+        return self._last_sent + min(wait * self._backoff, self._config.max_retransmit)
 
     @property
     def expiry(self) -> float:
@@ -139,15 +155,18 @@ class Flight:
         """What is not yet acknowledged, under new record numbers."""
         if not self._queued:
             return None
+        if self._transmissions >= 2:
+            self._fall_back(FALLBACK_MTUS[self._transmissions > 2])
         self._queued = False
+        self._transmissions += 1
         self._first_sent, self._last_sent = min(self._first_sent, now), now
         datagrams = [b""]
-        for index, (writer, content_type, content) in self._unacknowledged.items():
-            self._sent[writer.epoch, writer.sequence] = index
+        for place, (writer, content_type, content) in self._unacknowledged.items():
+            self._sent[writer.epoch, writer.sequence] = place
             if len(self._sent) > MAX_REMEMBERED:
                 del self._sent[next(iter(self._sent))]
             record = writer.seal(content_type, content)
-            if len(datagrams[-1]) + len(record) > self._mtu:
+            if len(datagrams[-1]) + len(record) > self.mtu:
                 datagrams.append(b"")
             datagrams[-1] += record
         return Transmission("final" if self.final else "flight", tuple(datagrams))
@@ -162,22 +181,49 @@ class Flight:
 
     def retransmit(self, now: float) -> None:
         """The peer seems to lack the flight. Within a round trip of sending, that is no news."""
-        if now - self._last_sent >= max(self._rtt.smoothed, ACK_INTERVAL):
+        if now - self._last_sent >= max(self._rtt.smoothed, ACK_INTERVAL, self.least_wait):
             self._queued = True
 
     def acknowledge(self, numbers: Iterable[RecordNumber], now: float) -> bool:
         """Take an authentic ACK. Returns whether the whole flight has arrived."""
         before = len(self._unacknowledged)
-        for number in numbers:
-            self._unacknowledged.pop(self._sent.get(number, -1), None)
+        for arrived in {self._sent[number] for number in numbers if number in self._sent}:
+            for place in list(self._unacknowledged):
+                if place[: len(arrived)] == arrived:
+                    del self._unacknowledged[place]
         if 0 < len(self._unacknowledged) < before:
             self.retransmit(now)
         return not self._unacknowledged
+
+    def lower_mtu(self, mtu: int) -> None:
+        """Cut the records that do not fit. If that changes the datagrams, they go again."""
+        self._queued |= self._largest_datagram() > mtu
+        self.mtu = min(self.mtu, mtu)
+        records, self._unacknowledged = self._unacknowledged, {}
+        for place, record in records.items():
+            if record.size <= mtu:
+                self._unacknowledged[place] = record
+            else:
+                parts = [(record.writer, each) for each in split_fragments(record.content)]
+                for index, part in enumerate(_pack(parts, mtu)):
+                    self._unacknowledged[*place, index] = part
 
     def sample_rtt(self, now: float) -> None:
         """The answer has come. It times the path if nothing else has, and the flight went once."""
         if not self._rtt.measured and self._first_sent == self._last_sent < now:
             self._rtt.sample(now - self._first_sent)
+
+    def _fall_back(self, mtu: int) -> None:
+        """The loss of datagrams that were no larger says nothing of the path's MTU."""
+        if self._largest_datagram() > mtu:
+            self.lower_mtu(mtu)
+
+    def _largest_datagram(self) -> int:
+        largest = size = 0
+        for record in self._unacknowledged.values():
+            size = size + record.size if size + record.size <= self.mtu else record.size
+            largest = max(largest, size)
+        return largest
 
 
 class Acknowledger:

@@ -30,6 +30,13 @@ class Fragment(NamedTuple):
         header = self.type << 88 | self.length << 64 | self.sequence << 48 | self.offset << 24
         return (header | len(self.data)).to_bytes(HEADER_SIZE) + self.data
 
+    def split(self, size: int) -> tuple["Fragment", "Fragment | None"]:
+        """Its first `size` bytes, and the rest if there is any."""
+        if len(self.data) <= size:
+            return self, None
+        rest = self._replace(offset=self.offset + size, data=self.data[size:])
+        return self._replace(data=self.data[:size]), rest
+
 
 def split_fragments(content: bytes) -> Iterator[Fragment]:
     """Yield each fragment in a handshake record. Raises `DecodeError` at a malformed one."""

@@ -18,6 +18,7 @@ from warp.dtls.flights import Outgoing
 from warp.dtls.fragments import RawMessage
 from warp.dtls.groups import Group, Share
 from warp.dtls.messages import CertificateVerify, ClientHello, HandshakeMessage
+from warp.dtls.proofs import PinnedCertificate, verify_certificate
 from warp.dtls.schedule import Exporter13, Schedule12
 from warp.dtls.signatures import SCHEMES
 from warp.dtls.suites import Suite, Version
@@ -50,6 +51,8 @@ class Negotiated:
     group: Group | None = None
     srtp_profile: int | None = None
     exporter: Exporter13 | Schedule12 | None = None
+    legacy_master_secret: bool = False
+    """DTLS 1.2 without RFC 7627."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -85,6 +88,9 @@ class Handshake:
             if scheme.id in accepted and scheme.fits(kind, version):
                 return CertificateVerify(scheme.id, scheme.sign(self.certificate.private_key, data))
         raise incompatible(f"the peer accepts no signature that our {kind.type} key can make")
+
+    def pin(self, chain: Sequence[bytes]) -> PinnedCertificate:
+        return verify_certificate(chain, self.fingerprints, strict=self.config.strict)
 
     def choose_suite(self, hello: ClientHello, version: Version) -> Suite:
         for suite in self.config.suites_for(version):

@@ -11,11 +11,12 @@ from typing import TypeAlias, cast
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_der_public_key
 
 from warp.dtls.alerts import Abort, Alert, illegal, incompatible
-from warp.dtls.certificate import FINGERPRINT_ALGORITHMS, fingerprint
+from warp.dtls.certificate import FINGERPRINT_ALGORITHMS, fingerprint, subject_public_key_info
 from warp.dtls.messages import CertificateVerify, Finished
-from warp.dtls.signatures import SCHEMES, KeyKind, PublicKey, key_kind
+from warp.dtls.signatures import PEER_RSA_BITS, RSA_BITS, SCHEMES, KeyKind, PublicKey, key_kind
 from warp.dtls.suites import Version
 from warp.parameters import Fingerprint
 
@@ -51,14 +52,21 @@ Verified: TypeAlias = ByCertificate
 """The ways in which a peer can have been authenticated."""
 
 
-def verify_certificate(chain: Sequence[bytes], pins: Sequence[Fingerprint]) -> PinnedCertificate:
+def verify_certificate(
+    chain: Sequence[bytes], pins: Sequence[Fingerprint], *, strict: bool
+) -> PinnedCertificate:
     """The certificate is parsed only once its fingerprint has matched."""
     if not chain:
         raise Abort(Alert.HANDSHAKE_FAILURE, "the peer sent no certificate", "fingerprint-mismatch")
     _match(chain[0], pins)
     try:
-        key = x509.load_der_x509_certificate(chain[0]).public_key()
-        return PinnedCertificate(chain[0], cast(PublicKey, key), key_kind(key))
+        key = (
+            x509.load_der_x509_certificate(chain[0]).public_key()
+            if strict
+            else load_der_public_key(subject_public_key_info(chain[0]))
+        )
+        kind = key_kind(key, RSA_BITS if strict else PEER_RSA_BITS)
+        return PinnedCertificate(chain[0], cast(PublicKey, key), kind)
     except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion) as error:
         message = f"the peer's certificate cannot be used: {error}"
         raise incompatible(message, Alert.UNSUPPORTED_CERTIFICATE) from error

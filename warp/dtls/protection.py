@@ -31,7 +31,7 @@ _BYTES = [bytes([value]) for value in range(256)]
 class Protection:
     """Epoch 0, which protects nothing; and the numbering that all epochs share."""
 
-    __slots__ = ("_seen", "epoch", "overhead", "sequence")
+    __slots__ = ("_seen", "epoch", "overhead", "sequence", "wears_out")
 
     unified = False
     """Whether its records have DTLS 1.3's unified header."""
@@ -42,6 +42,8 @@ class Protection:
         """The bytes that `seal` adds."""
         self.sequence = 0
         """The next number to send, or one more than the highest that was admitted."""
+        self.wears_out = False
+        """Whether the cipher limits the records under one key. ChaCha20-Poly1305 does not."""
         self._seen = 0
 
     def seal(self, content_type: int, content: bytes) -> bytes:
@@ -79,6 +81,7 @@ class Protection13(Protection):
         super().__init__(epoch, _UNIFIED_HEADER.size + 1 + _TAG_SIZE)
         self._suite = suite
         self._secret = secret
+        self.wears_out = not suite.chacha
         self._aead = _aead(suite, expand_label(suite, secret, b"key", b"", suite.key_size))
         self._iv = int.from_bytes(expand_label(suite, secret, b"iv", b"", 12))
         self._mask = _masker(suite, expand_label(suite, secret, b"sn", b"", suite.key_size))
@@ -131,6 +134,7 @@ class Protection12(Protection):
     def __init__(self, suite: Suite, keys: Keys12) -> None:
         self._explicit = 0 if suite.chacha else 8
         super().__init__(1, HEADER.size + self._explicit + _TAG_SIZE)
+        self.wears_out = not suite.chacha
         self._aead = _aead(suite, keys.key)
         self._iv = int.from_bytes(keys.iv.ljust(12, b"\0"))
 

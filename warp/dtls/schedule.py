@@ -130,6 +130,11 @@ def prf(suite: Suite, secret: bytes, label: bytes, seed: bytes, length: int) -> 
     return output[:length]
 
 
+def master_secret(suite: Suite, shared_secret: bytes, randoms: bytes) -> bytes:
+    """RFC 5246 §8.1."""
+    return prf(suite, shared_secret, b"master secret", randoms, 48)
+
+
 def extended_master_secret(suite: Suite, shared_secret: bytes, session_hash: bytes) -> bytes:
     """RFC 7627 §4."""
     return prf(suite, shared_secret, b"extended master secret", session_hash, 48)

@@ -19,7 +19,7 @@ from warp.dtls.messages import (
     ServerKeyExchange,
     ecdh_parameters,
 )
-from warp.dtls.proofs import ByCertificate, Verified, verify_certificate, verify_signature
+from warp.dtls.proofs import ByCertificate, Verified, verify_signature
 from warp.dtls.signatures import SCHEMES
 
 _RENEGOTIATION_SCSV = 0x00FF
@@ -29,7 +29,7 @@ _REQUEST = CertificateRequest12(bytes(CERTIFICATE_TYPES.values()), tuple(SCHEMES
 def run(handshake: Handshake, hello: ClientHello, *, downgraded: bool) -> Steps[Verified]:
     """`downgraded` says that this side would have taken DTLS 1.3."""
     suite = handshake.choose_suite(hello, "1.2")
-    check_hello(hello.extensions)
+    check_hello(handshake, hello.extensions)
     if 0 not in hello.compression:
         raise illegal("the client insists on compression")
     # A client that lists no groups leaves the choice to us (RFC 8422 §4).
@@ -45,7 +45,7 @@ def run(handshake: Handshake, hello: ClientHello, *, downgraded: bool) -> Steps[
     handshake.send(_REQUEST)
     handshake.send(ServerHelloDone())
 
-    pinned = verify_certificate((yield from expect(Certificate12)).chain, handshake.fingerprints)
+    pinned = handshake.pin((yield from expect(Certificate12)).chain)
     exchange = yield from expect(ClientKeyExchange)
     keyed = Handshake12(handshake, suite, finish_share(share, exchange.public), random)
     signed = handshake.transcript.encode12()
@@ -56,7 +56,9 @@ def run(handshake: Handshake, hello: ClientHello, *, downgraded: bool) -> Steps[
 
 
 def _extensions(hello: ClientHello) -> Extensions:
-    extensions: Extensions = {Extension.EXTENDED_MASTER_SECRET: b""}
+    extensions: Extensions = {}
+    if Extension.EXTENDED_MASTER_SECRET in hello.extensions:
+        extensions[Extension.EXTENDED_MASTER_SECRET] = b""
     if Extension.RENEGOTIATION_INFO in hello.extensions or _RENEGOTIATION_SCSV in hello.suites:
         extensions[Extension.RENEGOTIATION_INFO] = NO_RENEGOTIATION  # RFC 5746 §3.6
     if Extension.EC_POINT_FORMATS in hello.extensions:

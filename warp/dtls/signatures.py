@@ -13,6 +13,8 @@ PublicKey = ec.EllipticCurvePublicKey | rsa.RSAPublicKey
 PrivateKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 
 RSA_BITS = range(2048, 8193)
+PEER_RSA_BITS = range(1024, 8193)
+"""Unless `DtlsConfig.strict`."""
 CURVES = ("secp256r1", "secp384r1", "secp521r1")
 
 
@@ -22,15 +24,15 @@ class KeyKind:
     curve: str | None = None
 
 
-def key_kind(key: object) -> KeyKind:
+def key_kind(key: object, rsa_bits: range = RSA_BITS) -> KeyKind:
     """Raises `ValueError` unless `key` is a public key that can be used here."""
     if isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name in CURVES:
         return KeyKind("ECDSA", key.curve.name)
-    if isinstance(key, rsa.RSAPublicKey) and key.key_size in RSA_BITS:
+    if isinstance(key, rsa.RSAPublicKey) and key.key_size in rsa_bits:
         return KeyKind("RSA")
     raise ValueError(
         "the key is neither ECDSA on P-256, P-384 or P-521, "
-        f"nor RSA of {RSA_BITS[0]} to {RSA_BITS[-1]} bits"
+        f"nor RSA of {rsa_bits[0]} to {rsa_bits[-1]} bits"
     )
 
 
