@@ -174,6 +174,14 @@ CASES = {
         link={"mtu": 800},
         seconds=5,
     ),
+    "fail-warp-mtu900": Case(
+        "Two Chromiums with WARP on a path that drops payloads over 900 bytes. At the offerer.",
+        failed("mtu-black-hole"),
+        "warp",
+        "warp",
+        link={"mtu": 900},
+        seconds=5,
+    ),
     "fail-firefox-dtls12-fingerprint": Case(
         "Firefox, limited to DTLS 1.2, is given a wrong fingerprint for Chromium.",
         failed("handshake-alert", may=["fingerprint-mismatch", "flight-ignored"]),
