@@ -19,6 +19,7 @@ from interop.contract import (
 from interop.matrix.cases import SIDES, Case, Side
 from interop.matrix.drops import Dropper, read_stun
 from interop.net import Link, Network
+from interop.net.network import Crossing
 from warp import sdp, stun
 from warp.parameters import Description
 from warp.wire import Address, Datagram
@@ -53,6 +54,8 @@ class Evidence:
     status: dict[Side, Status] = field(default_factory=lambda: {s: Status() for s in SIDES})
     logs: dict[Side, str] = field(default_factory=dict)
     capture: list[Datagram] = field(default_factory=list)
+    server_capture: list[Datagram] = field(default_factory=list)
+    crossings: list[Crossing] = field(default_factory=list)
     dropped: int = 0
     """Datagrams that the case's script dropped."""
     too_big: int = 0
@@ -103,6 +106,9 @@ class Director:
     def _collect(self) -> None:
         evidence = self._evidence
         evidence.capture = list(filter(self._ours, self._network.capture()))
+        at_server = self._network.capture(self._network.server)
+        evidence.server_capture = list(filter(self._ours, at_server))
+        evidence.crossings = [c for c in list(self._network.crossings) if self._ours(c.datagram)]
         evidence.logs = {side: peer.take_log() for side, peer in self._peers.items()}
         for crossing in list(self._network.crossings):
             evidence.dropped += crossing.lost == "script"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from interop.matrix import truth
 from interop.matrix.call import Evidence
 from interop.matrix.judge import RoundTrips, Verdict
 from warp.pcapng import write_pcapng
@@ -68,11 +69,14 @@ def describe(verdict: Verdict, evidence: Evidence) -> str:
 def save(directory: Path, title: str, evidence: Evidence, verdict: Verdict) -> tuple[str, ...]:
     """Write a cell's files, and return their names."""
     directory.mkdir(parents=True, exist_ok=True)
-    with (directory / "capture.pcapng").open("wb") as file:
-        write_pcapng(file, evidence.capture, evidence.keylog)
+    captures = {"capture.pcapng": evidence.capture, "server.pcapng": evidence.server_capture}
+    for name, datagrams in captures.items():
+        with (directory / name).open("wb") as file:
+            write_pcapng(file, datagrams, evidence.keylog)
     texts = {
         "ladder.html": render.html(verdict.analysis, title),
         "trace.json": json.dumps(verdict.analysis.to_json(), indent=1),
+        truth.FILE: truth.Truth.of(evidence).to_json(),
         "offer.sdp": evidence.offer,
         "answer.sdp": evidence.answer,
         "keylog.txt": evidence.keylog,
@@ -80,4 +84,4 @@ def save(directory: Path, title: str, evidence: Evidence, verdict: Verdict) -> t
     }
     for name, text in texts.items():
         (directory / name).write_bytes(text.encode(errors="replace"))
-    return ("capture.pcapng", *(name for name, text in texts.items() if text))
+    return (*captures, *(name for name, text in texts.items() if text))
