@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
+from instant_connect.backend.protocol import decode_audio, decode_command, decode_event, encode
 from instant_connect.relay.config import ConfigError, parse_fleet, parse_route_keys
 from instant_connect.relay.forwarder import Forwarder
 from instant_connect.relay.tunnel import HEADER_SIZE, Header, open_stack
 from instant_connect.tickets.route import Route, add_hint, read_hint
-from instant_connect.transceiver.protocol import decode_audio, decode_event
 from warp.stun import Attribute, Class, Message
 from warp.wire import DecodeError
 
@@ -23,8 +23,12 @@ def run(data: bytes) -> None:
     assert read_hint([KEY], text) is None or text == UFRAG
     with suppress(DecodeError):
         decode_audio(data)
-    with suppress(DecodeError):
-        decode_event(text)
+    for decode in decode_command, decode_event:
+        try:
+            message = decode(text)
+        except DecodeError:
+            continue
+        assert message is None or decode(encode(message)) == message
     with suppress(ConfigError):
         parse_route_keys(text)
     with suppress(ConfigError):
@@ -59,6 +63,7 @@ def seeds() -> list[bytes]:
         b"\x05mark",
         b'{"type": "message", "channel": 0, "data": "AA==", "early": true}',
         b'{"type": "message", "channel": 0, "text": "\\u00e9"}',
+        b'{"type": "message", "channel": 0, "live": true, "text": "x"}',
         b'{"type": "released", "state": "s"}',
         b'{"type": "accept", "audio_url": "ws://a/"}',
         b"A" * 43 + b"= # key\n",

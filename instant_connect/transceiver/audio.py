@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable
 import picows
 from yarl import URL
 
-from instant_connect.transceiver import protocol
+from instant_connect.backend import protocol
 from warp.aio.inbox import Inbox
 
 MAX_INPUT = 100
@@ -36,11 +36,18 @@ _silent = logging.Logger("picows", logging.CRITICAL)
 
 
 class AudioSocket(picows.WSListener):
-    """`take` gets each message in order, and only while `has_room()`; None stands for text."""
+    """`take` gets each message in order, and only while `has_room()`; None stands for text.
+    `on_dropped` is called when a message that waits to be sent makes room for a newer one."""
 
-    def __init__(self, take: Callable[[bytes | None], None], has_room: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        take: Callable[[bytes | None], None],
+        has_room: Callable[[], bool],
+        on_dropped: Callable[[], None],
+    ) -> None:
         self.close_code = int(picows.WSCloseCode.ABNORMAL_CLOSURE.value)
         self._take = take
+        self._on_dropped = on_dropped
         self._has_room = has_room
         self._transport: picows.WSTransport | None = None
         self._writer: picows.WSTransport | None = None
@@ -52,14 +59,13 @@ class AudioSocket(picows.WSListener):
         self._fragments = bytearray()
         self._binary = True
 
-    def send(self, message: bytes) -> bool:
-        """Returns False if an older message had to make room."""
+    def send(self, message: bytes) -> None:
         if self._writer:
             self._writer.send(_BINARY, message)
-            return True
-        fits = len(self._unsent) < MAX_INPUT
+            return
+        if len(self._unsent) == MAX_INPUT:
+            self._on_dropped()
         self._unsent.append(message)
-        return fits
 
     async def run(
         self, url: URL, on_open: Callable[[], None], room: Callable[[], Awaitable[None]]

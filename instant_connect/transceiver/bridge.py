@@ -1,20 +1,18 @@
 """One call and its backends: the one that speaks, a standby during a handover, and a shadow."""
 
 import asyncio
-import base64
-import dataclasses
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
 import aiohttp
 
+from instant_connect.backend import protocol
+from instant_connect.backend.protocol import Command, HandOver, Input, Released, Send
 from instant_connect.server import ServerCall
-from instant_connect.transceiver import protocol
-from instant_connect.transceiver.link import CLOSE_TIMEOUT, Link, Role
+from instant_connect.transceiver.link import CLOSE_TIMEOUT, Link, Role, State
 from instant_connect.transceiver.metrics import Metrics
 from instant_connect.transceiver.pacer import Pacer, Player
-from instant_connect.transceiver.protocol import Command, Frame, HandOver, Input, Send
 from warp import aio, events
 from warp.reason import Reason
 from warp.rtp import RtpPacket
@@ -24,6 +22,7 @@ WARM_UP_TIMEOUT = 30.0
 RELEASE_TIMEOUT = 2.0
 
 _LIVE, _COPY = int(Input.LIVE), int(Input.COPY)
+_pack_input = protocol.INPUT.pack
 _HANDED_OVER = Reason("handed-over", "another backend has the call", error=False)
 _NOT_READY = Reason("handover-failed", "the standby did not become ready")
 _BACKEND_LOST = Reason("backend-lost", "the backend could not be reached, or broke its link")
@@ -48,7 +47,8 @@ class Bridge:
         self._call = call
         self._shared = shared
         self._track = call.audio
-        self._player = Player(shared.pacer, self._send_frame)
+        self._mid = self._track.mid if self._track else None
+        self._player = Player(shared.pacer, self._track, lambda: call.session.transport.connected)
         self._tasks = asyncio.TaskGroup()
         self._channels: dict[int | None, aio.Channel] = {}
         self._pumps: set[asyncio.Task[None]] = set()
@@ -98,14 +98,14 @@ class Bridge:
     async def _hand_over(self, old: Link, new: Link) -> str | None:
         with suppress(TimeoutError):
             async with asyncio.timeout(WARM_UP_TIMEOUT):
-                await new.until(lambda: new.ready and new.opened)
+                await new.until(lambda: new.ready)
         failure = None
-        if new.ready and new.opened and not (new.closed or self._call.reason):
+        if new.ready and not self._call.reason:
             await self._switch(old, new)
         else:
             failure = _NOT_READY.message
             new.finish(_NOT_READY)
-            old.send_event("handover_failed", message=failure)
+            old.send_event(protocol.NotHandedOver(failure))
         self._shared.metrics.handovers.labels("failed" if failure else "done").inc()
         self._handover = None
         return failure
@@ -115,35 +115,29 @@ class Bridge:
         self._settled.clear()
         self._links = [link for link in self._links if link is not old]
         self._make_live(new)
-        old.released = None
-        old.send_event("release")
+        old.answer = None
+        old.send_event(protocol.Release())
         old.end_input()
         with suppress(TimeoutError):
             async with asyncio.timeout(RELEASE_TIMEOUT):
-                await old.until(lambda: old.released and old.source.ended)
-        state = old.released.state if old.released else None
+                await old.until(lambda: isinstance(old.answer, Released) and old.source.ended)
+        state = old.answer.state if isinstance(old.answer, Released) else None
         old.role, new.role = "shadow", "primary"
         old.end_output()
         old.finish(_HANDED_OVER)
-        new.send_event("activate", state=state)
+        new.send_event(protocol.Activate(state))
         self._settled.set()
 
     def _make_live(self, link: Link) -> None:
-        self._live, link.audible = link, True
+        self._live = link
         self._player.sources.append(link.source)
 
     def _open(self, backend: str, role: Role) -> Link:
         call, url = self._call, self._shared.backends()[backend]
         link = Link(backend, role, self._player, self._shared.metrics, self._on_command)
+        client, audio = self._client(), self._track is not None
         link.send_event(
-            "start",
-            call=call.id,
-            link=link.id,
-            role=role,
-            instant=call.instant,
-            context=base64.b64encode(call.context).decode(),
-            client=self._client(),
-            audio=self._track is not None,
+            protocol.Start(call.id, link.id, role, call.instant, call.context, client, audio)
         )
         for channel in self._channels.values():
             _announce(link, channel)
@@ -158,7 +152,7 @@ class Bridge:
         self._links = [other for other in self._links if other is not link]
         if link is self._live and self._handover:
             await asyncio.wait([self._handover])  # The standby may yet save the call.
-        if link is self._live and link.failed:
+        if link is self._live and link.state is State.FAILED:
             self._call.abort(_BACKEND_LOST)
         elif link is self._live:
             await self._hang_up()
@@ -170,18 +164,18 @@ class Bridge:
         await self._call.close()
 
     async def _pump(self, channel: aio.Channel) -> None:
+        number = _number(channel)
         async for message in channel:
             while not self._settled.is_set() or (self._live and self._must_wait(self._live)):
                 await self._settled.wait()
                 await self._room()
-            fields = protocol.message_fields(message)
             for link in self._links:
-                link.send_event("message", channel=channel.id, live=link is self._live, **fields)
+                link.send_event(protocol.Received(number, link is self._live, message))
             await asyncio.sleep(0)
         if self._channels.get(channel.id) is channel and not self._call.reason:
             del self._channels[channel.id]
             for link in self._links:
-                link.send_event("channel_closed", channel=channel.id)
+                link.send_event(protocol.ChannelClosed(number))
 
     def _must_wait(self, link: Link) -> bool:
         return link.congested or (link.closed and self._handover is not None)
@@ -207,17 +201,17 @@ class Bridge:
                 case _:
                     link.refuse("the call is already accepted")
         except HandoverFailed as error:
-            link.send_event("handover_failed", message=str(error))
+            link.send_event(protocol.NotHandedOver(str(error)))
         except aio.CallEnded:
             pass  # The backend could not have known, and is about to be told.
         except ValueError as error:
             link.refuse(str(error))
 
     def _on_media(self, mid: str, packet: RtpPacket) -> None:
-        if self._track and mid == self._track.mid and packet.payload:
+        if mid == self._mid and packet.payload:
             for link in self._links:
                 kind = _LIVE if link is self._live else _COPY
-                header = protocol.INPUT.pack(kind, packet.sequence, packet.timestamp)
+                header = _pack_input(kind, packet.sequence, packet.timestamp)
                 link.send_audio(header + packet.payload)
 
     def _on_event(self, event: events.SessionEvent) -> None:
@@ -229,16 +223,18 @@ class Bridge:
         if isinstance(event, events.Connected | events.EarlyWritable):
             self._player.wake()
 
-    def _send_frame(self, frame: Frame) -> bool:
-        track = self._track
-        if track and track.send(frame.payload, samples=frame.samples, early=frame.early):
-            return True
-        # A connected client that takes no audio has its frames used up at the same pace.
-        return self._call.session.transport.connected
-
     def _announce_connected(self, link: Link) -> None:
-        features = dataclasses.asdict(self._call.features)
-        link.send_event("connected", client=self._client(), **features)
+        used = self._call.features
+        link.send_event(
+            protocol.Connected(
+                self._client(),
+                used.sped,
+                used.snap,
+                used.dtls_version,
+                used.group,
+                used.post_quantum,
+            )
+        )
 
     def _client(self) -> str | None:
         path = self._call.session.transport.path
@@ -246,5 +242,9 @@ class Bridge:
 
 
 def _announce(link: Link, channel: aio.Channel) -> None:
-    info = channel.info
-    link.send_event("channel", channel=info.id, label=info.label, protocol=info.protocol)
+    link.send_event(protocol.ChannelOpened(_number(channel), channel.label, channel.info.protocol))
+
+
+def _number(channel: aio.Channel) -> int:
+    assert channel.id is not None, "the roles are agreed before a call starts"
+    return channel.id

@@ -18,7 +18,7 @@ MAX_CLIENTS = 32_768
 """Ways back in one generation. One that is unused for two generations is forgotten."""
 
 _BATCH = 64
-_MAGIC = bytes([MAGIC])
+_BETWEEN = 8
 
 
 class Gateway:
@@ -30,7 +30,7 @@ class Gateway:
         keys: Callable[[], Sequence[bytes]],
         between: Callable[[], object],
     ) -> None:
-        """`between` is called after each datagram, for work that cannot wait for a whole batch."""
+        """`between` is called every few datagrams, for work that cannot wait for a whole batch."""
         self.address: Address = udp.getsockname()[:2]
         self.direct = False
         """Whether clients may also come without a relay."""
@@ -53,14 +53,16 @@ class Gateway:
         asyncio.get_running_loop().remove_reader(self._udp)
 
     def _read(self) -> None:
-        for _ in range(_BATCH):
+        receive, deliver, ways = self._udp.recvfrom, self._port.deliver, self._ways
+        for count in range(1, _BATCH + 1):
             try:
-                data, source = self._udp.recvfrom(MAX_DATAGRAM)
+                data, source = receive(MAX_DATAGRAM)
             except OSError:
                 break
             self.received += 1
-            if data[:1] == _MAGIC and len(data) > HEADER_SIZE:
-                stack = data[: HEADER_SIZE * (data[2] + 1)]
+            if len(data) > HEADER_SIZE and data[0] == MAGIC:
+                size = HEADER_SIZE * (data[2] + 1)
+                stack, data = data[:size], data[size:]
                 client = self._checked.get(stack) or self._check(stack)
             else:
                 stack, client = b"", source[:2] if self.direct else None
@@ -68,9 +70,10 @@ class Gateway:
                 self.refused += 1
                 continue
             # The latest way wins, so replies follow a client to a relay that has restarted.
-            self._ways[client] = stack, source
-            self._port.deliver(data[len(stack) :], client, self.address)
-            self._between()
+            ways[client] = stack, source
+            deliver(data, client, self.address)
+            if not count % _BETWEEN:
+                self._between()
         if len(self._ways) >= MAX_CLIENTS:
             self._ways, self._older_ways = {}, self._ways
 

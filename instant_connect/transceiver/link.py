@@ -1,25 +1,41 @@
 """One call's two WebSockets to one backend. Nothing that a caller uses here waits for the network.
 
 Each call has its own connections, so a backend that stops reading fills only that call's queues.
+
+    OPENING --accept, and the audio socket--> OPEN --`finish`, or the backend closes--> CLOSING
+    OPENING, OPEN --a socket breaks, or time runs out--> FAILED        CLOSING --> CLOSED
+
+Events are queued from the start, and none is taken from CLOSING on. What the backend may do is
+another matter, which its role and `source` decide.
 """
 
 import asyncio
-import json
 import logging
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from enum import Enum, auto
 from typing import Literal
 
 import aiohttp
 import picows
 from yarl import URL
 
-from instant_connect.transceiver import protocol
+from instant_connect.backend import protocol
+from instant_connect.backend.protocol import (
+    Accept,
+    Command,
+    End,
+    Error,
+    Event,
+    Input,
+    Output,
+    Ready,
+    Released,
+)
 from instant_connect.transceiver.audio import AudioSocket, tls_context
 from instant_connect.transceiver.metrics import Metrics
 from instant_connect.transceiver.pacer import MAX_QUEUED, Player, Source
-from instant_connect.transceiver.protocol import Accept, Command, Input, Output, Ready, Released
 from warp.aio.inbox import Inbox, Signal
 from warp.reason import Reason
 from warp.text import printable
@@ -43,6 +59,14 @@ _CLEAN = (1000, 0)
 log = logging.getLogger(__name__)
 
 
+class State(Enum):
+    OPENING = auto()
+    OPEN = auto()
+    CLOSING = auto()
+    CLOSED = auto()
+    FAILED = auto()
+
+
 class _Broken(Exception):
     """The backend broke the protocol, or closed a socket too soon."""
 
@@ -61,20 +85,30 @@ class Link:
         self.id = secrets.token_hex(12)
         self.backend = backend
         self.role = role
-        self.source = Source(lambda name: self.send_event("mark", name=name), self._notify)
-        self.audible = False
-        """Whether its audio is played. Until then it is discarded."""
-        self.opened = self.ready = self.closed = self.failed = False
-        self.released: Released | None = None
+        self.state = State.OPENING
+        self.source = Source(self.send_event, self._notify)
+        """Its audio, which is discarded until the source is one of the player's."""
+        self.answer: Ready | Released | None = None
+        """The backend's latest word in a handover."""
         self._player = player
         self._metrics = metrics
         self._on_command = on_command
-        self._events: Inbox[str] = Inbox()
+        self._events: Inbox[bytes] = Inbox()
         self._event_bytes = 0
-        self._audio = AudioSocket(self._take_audio, self._has_room)
+        self._audio = AudioSocket(self._take_audio, self._has_room, self._on_dropped)
+        self.send_audio = self._audio.send
         self._changed = Signal()
         self._lifetime: asyncio.Timeout | None = None
         self._loop = asyncio.get_running_loop()
+
+    @property
+    def closed(self) -> bool:
+        return self.state in (State.CLOSED, State.FAILED)
+
+    @property
+    def ready(self) -> bool:
+        """Whether a standby can take the call."""
+        return self.state is State.OPEN and isinstance(self.answer, Ready)
 
     @property
     def congested(self) -> bool:
@@ -85,31 +119,27 @@ class Link:
         while not (condition() or self.closed):
             await self._changed.wait()
 
-    def send_event(self, kind: str, /, **fields: object) -> None:
+    def send_event(self, event: Event) -> None:
         if self._events.ended:
             return
-        text = json.dumps({"type": kind, **fields})
+        text = protocol.encode(event)
         self._event_bytes += len(text)
         self._events.put(text)
         if self._event_bytes > MAX_EVENTS:
             self._fail("it does not read its events")
             self._close_within(0)
 
-    def send_audio(self, message: bytes) -> None:
-        if not (self._audio.send(message) or self.closed):
-            self._metrics.dropped.inc()
-
     def end_input(self) -> None:
         self.send_audio(bytes([Input.END]))
 
     def refuse(self, why: str) -> None:
         self._metrics.errors.inc()
-        self.send_event("error", message=why)
+        self.send_event(Error(why))
 
     def finish(self, reason: Reason) -> None:
         """Send what is queued and then `end`, if the backend takes them soon; then close."""
         if not self._events.ended:
-            self.send_event("end", reason=reason.code, message=reason.message)
+            self.send_event(End(reason.code, reason.message))
             self._close_within(CLOSE_TIMEOUT)
 
     async def run(self, http: aiohttp.ClientSession, url: str, audio: bool) -> None:
@@ -128,7 +158,9 @@ class Link:
             detail = getattr(error, "strerror", None) or getattr(error, "status", "")
             self._fail(f"{type(error).__name__} {detail}")
         finally:
-            self._lifetime, self.closed = None, True
+            self._lifetime = None
+            if self.state is not State.FAILED:
+                self.state = State.CLOSED
             self._events.end()
             self.end_output()
 
@@ -152,7 +184,7 @@ class Link:
         ):
             workers = [tasks.create_task(self._write_events(events))]
             first = await events.receive()
-            accept = protocol.decode_event(first.data) if isinstance(first.data, str) else None
+            accept = protocol.decode_command(first.data) if isinstance(first.data, str) else None
             if not isinstance(accept, Accept):
                 raise _Broken("its first event was not accept")
             self._metrics.accept.observe(self._loop.time() - started)
@@ -174,7 +206,7 @@ class Link:
     async def _write_events(self, socket: _Socket) -> None:
         with suppress(ConnectionError):  # The reader learns why.
             async for text in self._events:
-                await socket.send_str(text)
+                await socket.send_frame(text, aiohttp.WSMsgType.TEXT)
                 self._event_bytes -= len(text)
                 self._notify()
             await socket.close()
@@ -186,16 +218,14 @@ class Link:
             try:
                 if not isinstance(message.data, str):
                     raise DecodeError("an event must be a text message")
-                await self._take(protocol.decode_event(message.data))
+                await self._take(protocol.decode_command(message.data))
             except DecodeError as error:
                 self.refuse(str(error))
             await asyncio.sleep(0)  # A flood of events must not keep frames waiting.
 
     async def _take(self, command: Command) -> None:
-        if isinstance(command, Ready):
-            self.ready = True
-        elif isinstance(command, Released):
-            self.released = command
+        if isinstance(command, Ready | Released):
+            self.answer = command
         else:
             await self._on_command(self, command)
         self._notify()
@@ -207,11 +237,16 @@ class Link:
             raise _Broken(f"its audio socket closed with code {self._audio.close_code}")
         self.end_output()
 
+    def _on_dropped(self) -> None:
+        if not self.closed:
+            self._metrics.dropped.inc()
+
     def _has_room(self) -> bool:
         return len(self.source.queue) < MAX_QUEUED
 
     def _take_audio(self, data: bytes | None) -> None:
-        if self.source.ended or not self.audible:
+        source = self.source
+        if source.ended or source not in self._player.sources:
             return
         try:
             if data is None:
@@ -221,31 +256,32 @@ class Link:
             self.refuse(str(error))
             return
         if not isinstance(item, Output):
-            self.source.queue.append(item)
-            self._player.wake()
+            self._player.put(source, item)
         elif item is Output.END:
             self.end_output()
         else:
             # What an earlier backend left unplayed is silenced too, but not a later one's.
-            for source in self._player.sources:
-                source.queue.clear()
-                if source is self.source:
+            for earlier in self._player.sources:
+                earlier.queue.clear()
+                if earlier is source:
                     break
 
     def _on_opened(self) -> None:
-        self.opened = True
-        if self._lifetime and not self._events.ended and not self._lifetime.expired():
+        if self.state is State.OPENING and self._lifetime and not self._lifetime.expired():
+            self.state = State.OPEN
             self._lifetime.reschedule(None)
         self._notify()
 
     def _close_within(self, seconds: float) -> None:
         self._events.end()
+        if not self.closed:
+            self.state = State.CLOSING
         if self._lifetime and not self._lifetime.expired():
             self._lifetime.reschedule(self._loop.time() + seconds)
 
     def _fail(self, why: str) -> None:
-        if not self._events.ended:
-            self.failed = True
+        if self.state in (State.OPENING, State.OPEN):
+            self.state = State.FAILED
             self._metrics.failures.labels(self.backend).inc()
             log.warning("backend %s: %s", self.backend, printable(why))
 

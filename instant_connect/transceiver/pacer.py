@@ -5,15 +5,16 @@ Each backend fills a `Source`, and a call plays its sources one after the other,
 falls between two frames.
 """
 
-import bisect
-import heapq
 import itertools
 import math
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from typing import Protocol
 
-from instant_connect.transceiver.protocol import Frame, Mark
+from instant_connect.backend.protocol import Frame, Mark
 
 MAX_QUEUED = 1500
 """Frames and marks in a source: 30 s of 20 ms frames."""
@@ -27,9 +28,13 @@ LATENESS_BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.5, math.inf)
 _CLOCK_RATE = 48_000
 
 
+class Track(Protocol):
+    def send(self, payload: bytes, *, samples: int, early: bool) -> bool: ...
+
+
 @dataclass(slots=True, eq=False)
 class Source:
-    on_mark: Callable[[str], object]
+    on_mark: Callable[[Mark], object]
     on_room: Callable[[], object]
     """Called when a full queue has room again."""
     queue: deque[Frame | Mark] = field(default_factory=deque)
@@ -45,47 +50,51 @@ class Pacer:
         self.lateness = [0] * len(LATENESS_BUCKETS)
         """How many frames fell in each bucket."""
         self.total_lateness = 0.0
+        self.overdue = math.inf
+        """From this time on, other work should call `hurry`."""
         self._set_timer = set_timer
         self._timer = math.inf
+        """When `run` is asked for; minus infinity while it runs, as it will ask again."""
         self._heap: list[tuple[float, int, Player]] = []
         self._order = itertools.count()
 
     def run(self) -> None:
-        heap, now = self._heap, self.clock()
-        self._timer = -math.inf
+        heap, clock = self._heap, self.clock
+        self._timer, self.overdue, start = -math.inf, math.inf, clock()
         try:
-            while heap and heap[0][0] <= now:
-                heapq.heappop(heap)[2].play(now)
+            while heap and heap[0][0] <= start:
+                heappop(heap)[2].play(clock())
         finally:
-            self._timer = heap[0][0] if heap else math.inf
+            self._timer = math.inf
             if heap:
-                self._set_timer(self._timer)
+                self._ask(heap[0][0])
 
     def hurry(self) -> None:
         """Call it between pieces of other work, of which a busy loop does many before a timer."""
-        if -math.inf < self._timer < self.clock() - OVERDUE:  # It is -inf during a run.
+        if self.overdue < self.clock():
             self.run()
 
     def schedule(self, player: "Player", due: float) -> None:
-        heapq.heappush(self._heap, (due, next(self._order), player))
+        heappush(self._heap, (due, next(self._order), player))
         if due < self._timer:
-            self._timer = due
-            self._set_timer(due)
+            self._ask(due)
 
-    def count(self, lateness: float) -> None:
-        self.lateness[bisect.bisect_left(LATENESS_BUCKETS, lateness)] += 1
-        self.total_lateness += lateness
+    def _ask(self, when: float) -> None:
+        self._timer, self.overdue = when, when + OVERDUE
+        self._set_timer(when)
 
 
 class Player:
-    """One call's output. `send` returns False for a frame that may not leave yet."""
+    """One call's output. A frame that the track refuses waits for `wake`, unless `connected()`:
+    a client that takes no audio has its frames used up at the same pace."""
 
-    __slots__ = ("_due", "_pacer", "_scheduled", "_send", "sources")
+    __slots__ = ("_connected", "_due", "_pacer", "_scheduled", "_track", "sources")
 
-    def __init__(self, pacer: Pacer, send: Callable[[Frame], bool]) -> None:
+    def __init__(self, pacer: Pacer, track: Track | None, connected: Callable[[], bool]) -> None:
         self.sources: deque[Source] = deque()
         self._pacer = pacer
-        self._send = send
+        self._track = track
+        self._connected = connected
         self._due = -math.inf
         self._scheduled = False
 
@@ -93,8 +102,15 @@ class Player:
     def idle(self) -> bool:
         return not any(source.queue for source in self.sources)
 
+    def put(self, source: Source, item: Frame | Mark) -> None:
+        source.queue.append(item)
+        if not self._scheduled:
+            self.wake()
+        elif (pacer := self._pacer).overdue < pacer.clock():
+            pacer.run()
+
     def wake(self) -> None:
-        """Say that a source has grown or ended, or that `send` may now succeed."""
+        """Say that a source has ended, or that the track may now take frames."""
         if not self._scheduled:
             now = self._pacer.clock()
             self._due = max(self._due, now)
@@ -102,31 +118,30 @@ class Player:
         self._pacer.hurry()
 
     def play(self, now: float) -> None:
-        self._scheduled = False
-        while self.sources:
-            source = self.sources[0]
-            if not source.queue:
+        self._scheduled, pacer, sources = False, self._pacer, self.sources
+        while sources:
+            source = sources[0]
+            if not (queue := source.queue):
                 if not source.ended:
                     return
-                self.sources.popleft()
-            elif self._due > now:
+                sources.popleft()
+                continue
+            if (lateness := now - self._due) < 0:
                 self._scheduled = True
-                self._pacer.schedule(self, self._due)
+                pacer.schedule(self, self._due)
                 return
-            elif not self._play_first(source, now):
+            item, track = queue[0], self._track
+            if isinstance(item, Mark):
+                source.on_mark(item)
+            elif (
+                track and track.send(item.payload, samples=item.samples, early=item.early)
+            ) or self._connected():
+                pacer.lateness[bisect_left(LATENESS_BUCKETS, lateness)] += 1
+                pacer.total_lateness += lateness
+                start = now if lateness > MAX_CATCH_UP else self._due
+                self._due = start + item.samples / _CLOCK_RATE
+            else:
                 return
-
-    def _play_first(self, source: Source, now: float) -> bool:
-        item = source.queue[0]
-        if isinstance(item, Mark):
-            source.on_mark(item.name)
-        elif self._send(item):
-            lateness = self._pacer.clock() - self._due
-            self._pacer.count(lateness)
-            self._due = (now if lateness > MAX_CATCH_UP else self._due) + item.samples / _CLOCK_RATE
-        else:
-            return False
-        source.queue.popleft()
-        if len(source.queue) == MAX_QUEUED - 1:
-            source.on_room()
-        return True
+            queue.popleft()
+            if len(queue) == MAX_QUEUED - 1:
+                source.on_room()

@@ -1,7 +1,10 @@
 """Two-way Opus calls that one core carries with 99% of frames within 10 ms of schedule.
 
-Each server has a core to itself, and calls are added until it falls behind; the figure is the
-most that it carried. Each call sends and receives a frame every 20 ms, and neither side decodes.
+Each server has a core to itself, and calls are added until it falls behind. Each load is tried
+three times, and every try is reported. The figure is the most calls at which the median try was on
+time; `spread` has the most at which all were, and at which any was.
+
+Each call sends and receives a frame every 20 ms, and neither side decodes.
 Both pass every frame to the same backend and back, one WebSocket message each, with one library.
 
 Lateness is taken outside both, from the kernel's arrival times at the client, against each call's
@@ -19,6 +22,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import aiohttp
@@ -34,6 +38,7 @@ from warp.wire import Kind, classify
 
 ON_TIME = 0.010
 SHARE_ON_TIME = 0.99
+TRIES = 3
 
 _LEAD = 3
 """Frames that the backend is ahead by: few, so that input which falls behind makes output late."""
@@ -44,6 +49,7 @@ _READ_EVERY = 10
 _SO_TIMESTAMP = 29
 _TIMEVAL = struct.Struct("ll")
 _FRAME = frame(0)
+_FELL_BEHIND = "no try was on time"
 
 
 class _Caller:
@@ -99,9 +105,9 @@ class _Load:
     async def grow(self, count: int) -> None:
         while len(self.callers) < count:
             await asyncio.gather(*(self._dial() for _ in range(min(16, count - len(self.callers)))))
+        await asyncio.sleep(0.5)
 
     async def measure(self, server: Process, seconds: float) -> dict[str, Any]:
-        await asyncio.sleep(0.5)
         for caller in self.callers:
             caller.arrivals.clear()
         start, cpu, own = time.time(), server.cpu_seconds(), time.process_time()
@@ -110,11 +116,12 @@ class _Load:
         cpu, own = server.cpu_seconds() - cpu, time.process_time() - own
         for caller in self.callers:
             caller.read()
+            if reason := caller.call.reason:
+                raise aio.CallEnded(reason)
         heard = sum(at >= start for caller in self.callers for at in caller.arrivals)
         count = round(seconds / FRAME_TIME)
         late = sorted(x for caller in self.callers for x in lateness(caller.arrivals, start, count))
         return {
-            "calls": len(self.callers),
             "on_time": round(sum(x <= ON_TIME for x in late) / len(late), 4),
             "p99_ms": round(min(late[int(len(late) * SHARE_ON_TIME)], seconds) * 1000, 1),
             "server_cpu": round(cpu / elapsed, 3),
@@ -139,27 +146,55 @@ class _Load:
             await asyncio.sleep(due - self._port.now())
 
 
-async def _ramp(
-    server: Process, address: str, seconds: float, growth: float, limit: float
-) -> list[dict[str, Any]]:
-    """A step that fails is tried again, since the host may have stalled. Three failures in a row
-    end it. A server that looks busy gets cheaper, as it does more at each waking."""
-    steps: list[dict[str, Any]] = []
+@dataclass
+class Ramp:
+    tries: dict[int, list[dict[str, Any]]] = field(default_factory=dict)
+    """By the number of calls."""
+    ended: str = _FELL_BEHIND
+
+    def on_time(self, calls: int) -> int:
+        return sum(one["on_time"] >= SHARE_ON_TIME for one in self.tries[calls])
+
+    def most(self, tries: int) -> int:
+        """The most calls at which that many tries were on time."""
+        return max((calls for calls in self.tries if self.on_time(calls) >= tries), default=0)
+
+    def report(self) -> dict[str, Any]:
+        return {
+            "spread": {"every try": self.most(TRIES), "any try": self.most(1)},
+            "ended": self.ended,
+            **{
+                f"{calls} calls" + (f", try {number}" if number > 1 else ""): one
+                for calls, tries in self.tries.items()
+                for number, one in enumerate(tries, 1)
+            },
+        }
+
+
+async def _ramp(server: Process, address: str, seconds: float, growth: float, limit: float) -> Ramp:
+    """A server that looks busy gets cheaper, as it does more at each waking, so steps are large
+    only while it is mostly idle."""
+    ramp = Ramp()
     async with aio.Port() as port, aiohttp.ClientSession(raise_for_status=True) as http:
-        load, count, failures = _Load(port, http, f"http://{address}/calls"), 10, 0
+        load, count = _Load(port, http, f"http://{address}/calls"), 10
         try:
             async with asyncio.timeout(limit):
-                while failures < 3:
+                while True:
                     await load.grow(count)
-                    steps.append(step := await load.measure(server, seconds))
-                    failures = 0 if step["on_time"] >= SHARE_ON_TIME else failures + 1
-                    if not failures:
-                        count = max(count + 1, int(count * max(growth, 0.7 / step["server_cpu"])))
-        except (TimeoutError, aio.CallEnded):
-            pass
+                    tries = ramp.tries[count] = []
+                    for _ in range(TRIES):
+                        tries.append(await load.measure(server, seconds))
+                    if not ramp.on_time(count):
+                        break
+                    busy = max(one["server_cpu"] for one in tries)
+                    count = max(count + 1, int(count * max(growth, 0.7 / busy)))
+        except TimeoutError:
+            ramp.ended = f"its {limit} s ran out at {count} calls, so it may carry more"
+        except (aio.CallEnded, aiohttp.ClientError) as error:
+            ramp.ended = f"a call failed at {count} calls: {error}"
     for caller in load.callers:
         caller.udp.close()
-    return steps
+    return ramp
 
 
 @contextmanager
@@ -196,24 +231,21 @@ def _aiortc(stack: ExitStack) -> tuple[Process, str]:
 
 def run(quick: bool) -> Result:
     version = importlib.import_module("aiortc").__version__
-    details: dict[str, Any] = {}
-    best = {}
+    ramps = {}
     with _apart() as core:
         for name, start in ("ours", _transceiver), ("aiortc", _aiortc):
             with ExitStack() as stack:
                 server, address = start(stack)
                 server.pin(core)
-                plan = (1, 1.3, 18) if quick else (3, 1.06, 150)
-                steps = asyncio.run(_ramp(server, address, *plan))
-            best[name] = max(
-                (s["calls"] for s in steps if s["on_time"] >= SHARE_ON_TIME), default=0
-            )
-            details[name] = {f"{step.pop('calls')} calls": step for step in steps}
+                plan = (0.6, 1.3, 18) if quick else (2, 1.06, 150)
+                ramps[name] = asyncio.run(_ramp(server, address, *plan))
+            if ramps[name].ended != _FELL_BEHIND:
+                print(f"{name}: the ramp ended early: {ramps[name].ended}", file=sys.stderr)
     return Result(
         unit="calls per core",
-        ours=best["ours"],
-        baseline=best["aiortc"],
+        ours=ramps["ours"].most(TRIES // 2 + 1),
+        baseline=ramps["aiortc"].most(TRIES // 2 + 1),
         baseline_name=f"aiortc {version}",
         higher_is_better=True,
-        details=details,
+        details={name: ramp.report() for name, ramp in ramps.items()},
     )

@@ -8,8 +8,8 @@ import aiohttp
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
+from instant_connect.backend import protocol
 from instant_connect.client import Client
-from instant_connect.transceiver import protocol
 from interop.bench._processes import LOOPBACK
 
 

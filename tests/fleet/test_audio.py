@@ -9,7 +9,8 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from instant_connect.transceiver import audio, protocol
+from instant_connect.backend import protocol
+from instant_connect.transceiver import audio
 from instant_connect.transceiver.audio import AudioSocket
 from interop.bench._processes import LOOPBACK
 from tests.fleet.support import eventually, serving
@@ -18,7 +19,7 @@ from warp.dtls import Certificate
 
 @asynccontextmanager
 async def connected(login=""):
-    end = SimpleNamespace(taken=[], heard=[], server=None)
+    end = SimpleNamespace(taken=[], heard=[], dropped=[], server=None)
 
     async def accept(request):
         socket = web.WebSocketResponse(protocols=[protocol.AUDIO])
@@ -31,7 +32,10 @@ async def connected(login=""):
     app = web.Application()
     app.router.add_get("/", accept)
     async with serving(app) as address:
-        end.socket, opened = AudioSocket(end.taken.append, lambda: True), asyncio.Event()
+        end.socket, opened = (
+            AudioSocket(end.taken.append, lambda: True, lambda: end.dropped.append(1)),
+            asyncio.Event(),
+        )
         url = URL(f"ws://{login}{address}/")
         end.task = asyncio.create_task(end.socket.run(url, opened.set, opened.wait))
         await eventually(lambda: end.server is not None and opened.is_set())
@@ -70,9 +74,10 @@ async def test_endless_fragments_end_the_socket():
 async def test_a_reader_that_stalls_gets_the_newest_frames():
     async with connected() as end:
         end.wire.pause_reading()
-        sent = 0
-        while end.socket.send(sent.to_bytes(4) + bytes(1000)):
+        sent = -1
+        while not end.dropped:
             sent += 1
+            end.socket.send(sent.to_bytes(4) + bytes(1000))
             assert sent < 100_000
         end.wire.resume_reading()
         await eventually(lambda: len(end.heard) == sent)
@@ -88,4 +93,4 @@ async def test_wss_checks_the_backends_certificate(tmp_path):
     async with await loop.create_server(asyncio.Protocol, LOOPBACK, 0, ssl=context) as server:
         url = URL(f"wss://{LOOPBACK}:{server.sockets[0].getsockname()[1]}/")
         with pytest.raises(ssl.SSLCertVerificationError):
-            await AudioSocket(print, bool).run(url, print, asyncio.Event().wait)
+            await AudioSocket(print, bool, print).run(url, print, asyncio.Event().wait)

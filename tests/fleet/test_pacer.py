@@ -4,27 +4,27 @@ import math
 
 import pytest
 
+from instant_connect.backend.protocol import Frame, Mark
 from instant_connect.transceiver import pacer
 from instant_connect.transceiver.pacer import Pacer, Player, Source
-from instant_connect.transceiver.protocol import Frame, Mark
 
 
 class Rig:
     def __init__(self):
         self.now, self.timer, self.log, self.open = 0.0, math.inf, [], True
         self.pacer = Pacer(lambda: self.now, lambda when: setattr(self, "timer", when))
-        self.player = Player(self.pacer, self.send)
+        self.player = Player(self.pacer, self, bool)
 
-    def send(self, frame):
-        if allowed := self.open or frame.early:
-            self.note(frame.payload)
+    def send(self, payload, samples, early):
+        if allowed := self.open or early:
+            self.note(payload)
         return allowed
 
     def note(self, what):
         self.log.append((round(self.now * 1000), what))
 
     def source(self, player=None):
-        source = Source(self.note, lambda: self.note("room"))
+        source = Source(lambda mark: self.note(mark.name), lambda: self.note("room"))
         (player or self.player).sources.append(source)
         return source
 
@@ -113,7 +113,7 @@ def test_a_full_source_is_told_of_room(rig):
 def test_a_call_with_a_long_queue_or_none_moves_no_other(rig):
     rig.put(rig.source(), *range(1000))
     rig.run(0.007)
-    rig.player = Player(rig.pacer, rig.send)
+    rig.player = Player(rig.pacer, rig, bool)
     rig.put(rig.source(), "a", "b", "c")
     rig.run(30)
     assert [entry for entry in rig.log if isinstance(entry[1], str)] == [
@@ -136,7 +136,7 @@ def test_an_overdue_frame_does_not_wait_for_the_timer(rig):
 
 
 def test_one_call_s_input_sends_another_s_overdue_frame(rig):
-    other = Player(rig.pacer, rig.send)
+    other = Player(rig.pacer, rig, bool)
     rig.put(rig.source(), "a", "b")
     rig.now = 0.03
     other.wake()

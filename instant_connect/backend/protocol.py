@@ -1,0 +1,290 @@
+"""What a backend and a transceiver say to each other; docs/backend.md is the reference.
+
+On the event socket a transceiver sends `Event`s and a backend `Command`s. Each is a JSON object
+whose members are the fields of its class. On the audio socket the first byte is an `Input` or an
+`Output`.
+"""
+
+import base64
+import dataclasses
+import json
+import struct
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, TypeVar, get_args
+
+from warp.rtp import opus_samples
+from warp.wire import DecodeError
+
+EVENTS = "warp-events.v1"
+AUDIO = "warp-audio.v1"
+"""The WebSocket subprotocols, which carry the version."""
+
+MAX_EVENT = 2 << 20
+"""Room for the largest data-channel message, even if JSON escapes every character."""
+MAX_FRAME = 1100
+"""An Opus packet that fits in a datagram with RTP's and SRTP's additions."""
+MAX_MARK = 128
+MAX_STATE = 1 << 16
+
+INPUT = struct.Struct("!BHI")
+"""Before a frame from the client: its kind, RTP sequence number and RTP timestamp."""
+
+
+class Input(IntEnum):
+    """The first byte of an audio message to a backend."""
+
+    LIVE = 1
+    COPY = 2
+    END = 3
+
+
+class Output(IntEnum):
+    """The first byte of an audio message from a backend."""
+
+    FRAME = 1
+    EARLY_FRAME = 2
+    END = 3
+    CLEAR = 4
+    MARK = 5
+
+
+@dataclass(slots=True)
+class Frame:
+    payload: bytes
+    samples: int
+    early: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """Among a backend's frames, and an event once those before it have been sent."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    call: str
+    link: str
+    role: str
+    instant: bool
+    context: bytes
+    client: str | None
+    audio: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ChannelOpened:
+    channel: int
+    label: str
+    protocol: str
+
+
+@dataclass(frozen=True, slots=True)
+class Connected:
+    client: str | None
+    sped: bool
+    snap: bool
+    dtls_version: str | None
+    group: str | None
+    post_quantum: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Received:
+    channel: int
+    live: bool
+    message: str | bytes
+
+
+@dataclass(frozen=True, slots=True)
+class ChannelClosed:
+    channel: int
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Activate:
+    state: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class NotHandedOver:
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Error:
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Accept:
+    audio_url: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    channel: int
+    message: str | bytes
+    early: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class HandOver:
+    backend: str
+
+
+@dataclass(frozen=True, slots=True)
+class Ready:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Released:
+    state: str | None = None
+
+
+Event = (
+    Start
+    | ChannelOpened
+    | Connected
+    | Received
+    | ChannelClosed
+    | Mark
+    | Release
+    | Activate
+    | NotHandedOver
+    | Error
+    | End
+)
+Command = Accept | Send | HandOver | Ready | Released
+
+_EVENTS: dict[str, type[Event]] = {
+    "start": Start,
+    "channel": ChannelOpened,
+    "connected": Connected,
+    "message": Received,
+    "channel_closed": ChannelClosed,
+    "mark": Mark,
+    "release": Release,
+    "activate": Activate,
+    "handover_failed": NotHandedOver,
+    "error": Error,
+    "end": End,
+}
+_COMMANDS: dict[str, type[Command]] = {
+    "accept": Accept,
+    "message": Send,
+    "handover": HandOver,
+    "ready": Ready,
+    "released": Released,
+}
+_TYPES = {kind: name for name, kind in (*_EVENTS.items(), *_COMMANDS.items())}
+_CONTENT = str | bytes
+"""A field of this type travels as either `text` or `data`."""
+_NOUNS = {int: "a whole number", str: "a string", bool: "true or false"}
+_FRAME, _EARLY_FRAME = int(Output.FRAME), int(Output.EARLY_FRAME)
+
+T = TypeVar("T", Event, Command)
+
+
+def encode(message: Event | Command) -> bytes:
+    members: dict[str, object] = {"type": _TYPES[type(message)]}
+    for field in dataclasses.fields(message):
+        name, value = field.name, getattr(message, field.name)
+        if field.type == _CONTENT:
+            name = "text" if isinstance(value, str) else "data"
+        members[name] = base64.b64encode(value).decode() if isinstance(value, bytes) else value
+    return json.dumps(members).encode()
+
+
+def decode_command(text: str | bytes) -> Command:
+    """Members that this version does not know are ignored."""
+    members = _object(text)
+    if (name := _member(members, "type", str)) not in _COMMANDS:
+        raise DecodeError(f"no event has the type {name[:40]!r}")
+    command = _build(_COMMANDS[name], members)
+    if isinstance(command, Released) and len(command.state or "") > MAX_STATE:
+        raise DecodeError(f'"state" may have {MAX_STATE} characters')
+    return command
+
+
+def decode_event(text: str | bytes) -> Event | None:
+    """None for an event of a later version, which a backend ignores."""
+    members = _object(text)
+    kind = _EVENTS.get(_member(members, "type", str))
+    return _build(kind, members) if kind else None
+
+
+def decode_audio(data: bytes) -> Frame | Mark | Output:
+    """A frame, a mark, `Output.END` or `Output.CLEAR`."""
+    kind, body = data[0] if data else None, data[1:]
+    if kind == _FRAME or kind == _EARLY_FRAME:  # noqa: SIM109
+        if len(body) > MAX_FRAME:
+            raise DecodeError(f"a frame may have {MAX_FRAME} bytes, and this has {len(body)}")
+        return Frame(body, opus_samples(body), kind == _EARLY_FRAME)
+    if kind == Output.MARK and len(body) <= MAX_MARK:
+        return Mark(body.decode(errors="replace"))
+    if kind in (Output.END, Output.CLEAR) and not body:
+        return Output(kind)
+    raise DecodeError(f"no audio message has the kind {kind} and {len(body)} more bytes")
+
+
+def _object(text: str | bytes) -> dict[str, Any]:
+    try:
+        members = json.loads(text)
+    except (ValueError, RecursionError):
+        raise DecodeError("an event must be JSON") from None
+    if not isinstance(members, dict):
+        raise DecodeError("an event must be a JSON object")
+    return members
+
+
+def _build(kind: type[T], members: dict[str, Any]) -> T:
+    values: dict[str, Any] = {}
+    for field in dataclasses.fields(kind):
+        name, (first, *others) = field.name, get_args(field.type) or (field.type,)
+        if field.type == _CONTENT:
+            values[name] = _content(members)
+        elif members.get(name) is None and field.default is not dataclasses.MISSING:
+            values[name] = field.default
+        elif members.get(name) is None and others:
+            values[name] = None
+        else:
+            values[name] = _member(members, name, first)
+    return kind(**values)
+
+
+def _content(members: dict[str, Any]) -> str | bytes:
+    if (members.get("text") is None) == (members.get("data") is None):
+        raise DecodeError('a message has either "text" or "data"')
+    name, kind = ("data", bytes) if members.get("text") is None else ("text", str)
+    content: str | bytes = _member(members, name, kind)
+    try:
+        return str(content.encode(), "utf-8") if isinstance(content, str) else content
+    except ValueError:
+        raise DecodeError('"text" must be Unicode') from None
+
+
+def _member(members: dict[str, Any], name: str, kind: Any) -> Any:
+    if kind is bytes:
+        text = _member(members, name, str)
+        try:
+            return base64.b64decode(text, validate=True)
+        except ValueError:
+            raise DecodeError(f'"{name}" must be base64') from None
+    if type(members.get(name)) is not kind:
+        raise DecodeError(f'"{name}" must be {_NOUNS[kind]}')
+    return members[name]
