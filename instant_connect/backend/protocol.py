@@ -50,7 +50,7 @@ class Output(IntEnum):
 
 
 @dataclass(slots=True)
-class Frame:
+class OutputFrame:
     payload: bytes
     samples: int
     early: bool
@@ -75,14 +75,14 @@ class Start:
 
 
 @dataclass(frozen=True, slots=True)
-class ChannelOpened:
+class ChannelAdded:
     channel: int
     label: str
     protocol: str
 
 
 @dataclass(frozen=True, slots=True)
-class Connected:
+class Verified:
     client: str | None
     sped: bool
     snap: bool
@@ -99,7 +99,7 @@ class Received:
 
 
 @dataclass(frozen=True, slots=True)
-class ChannelClosed:
+class ChannelRemoved:
     channel: int
 
 
@@ -124,7 +124,7 @@ class Error:
 
 
 @dataclass(frozen=True, slots=True)
-class End:
+class Ended:
     reason: str
     message: str
 
@@ -158,31 +158,31 @@ class Released:
 
 Event = (
     Start
-    | ChannelOpened
-    | Connected
+    | ChannelAdded
+    | Verified
     | Received
-    | ChannelClosed
+    | ChannelRemoved
     | Mark
     | Release
     | Activate
     | NotHandedOver
     | Error
-    | End
+    | Ended
 )
 Command = Accept | Send | HandOver | Ready | Released
 
 _EVENTS: dict[str, type[Event]] = {
     "start": Start,
-    "channel": ChannelOpened,
-    "connected": Connected,
+    "channel": ChannelAdded,
+    "connected": Verified,
     "message": Received,
-    "channel_closed": ChannelClosed,
+    "channel_closed": ChannelRemoved,
     "mark": Mark,
     "release": Release,
     "activate": Activate,
     "handover_failed": NotHandedOver,
     "error": Error,
-    "end": End,
+    "end": Ended,
 }
 _COMMANDS: dict[str, type[Command]] = {
     "accept": Accept,
@@ -228,13 +228,13 @@ def decode_event(text: str | bytes) -> Event | None:
     return _build(kind, members) if kind else None
 
 
-def decode_audio(data: bytes) -> Frame | Mark | Output:
+def decode_audio(data: bytes) -> OutputFrame | Mark | Output:
     """A frame, a mark, `Output.END` or `Output.CLEAR`."""
     kind, body = data[0] if data else None, data[1:]
     if kind == _FRAME or kind == _EARLY_FRAME:  # noqa: SIM109
         if len(body) > MAX_FRAME:
             raise DecodeError(f"a frame may have {MAX_FRAME} bytes, and this has {len(body)}")
-        return Frame(body, opus_samples(body), kind == _EARLY_FRAME)
+        return OutputFrame(body, opus_samples(body), kind == _EARLY_FRAME)
     if kind == Output.MARK and len(body) <= MAX_MARK:
         return Mark(body.decode(errors="replace"))
     if kind in (Output.END, Output.CLEAR) and not body:

@@ -13,7 +13,7 @@ from instant_connect.relay import metrics
 from instant_connect.relay.config import Watched, parse_address, parse_fleet, parse_route_keys
 from instant_connect.relay.flows import MAX_FLOWS
 from instant_connect.relay.supervisor import Job, supervise
-from instant_connect.relay.worker import Settings, Worker, family_of, public_sockets, udp_socket
+from instant_connect.relay.worker import RelayOptions, Worker, family_of, public_sockets, udp_socket
 from instant_connect.tickets.route import CLUSTERS
 from warp.cli import command_app
 from warp.cli.output import fail, print_json
@@ -84,7 +84,7 @@ def relay(
         print_json({"routes": {str(name): format_address(to) for name, to in targets.items()}})
         return
     start_logging()
-    settings = Settings(*files, cluster, max_flows, redis)
+    settings = RelayOptions(*files, cluster, max_flows, redis)
     supervise(_jobs(settings, workers, address, inner_address, http_address))
 
 
@@ -100,7 +100,7 @@ def _check_redis(url: str) -> None:
 
 
 def _jobs(
-    settings: Settings, workers: int, public: Address, inner: Address, http: Address | None
+    settings: RelayOptions, workers: int, public: Address, inner: Address, http: Address | None
 ) -> dict[str, Job]:
     tallies = [metrics.Tally() for _ in range(workers)]
     jobs: dict[str, Job] = {}

@@ -22,7 +22,7 @@ TICK = 0.25
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class RelayOptions:
     fleet: Watched[Fleet]
     keys: Watched[tuple[bytes, ...]]
     cluster: int | None = None
@@ -61,7 +61,7 @@ class Worker:
     """`inner` is this worker's own, so replies come back to the worker that has the flow."""
 
     def __init__(
-        self, settings: Settings, public: socket.socket, inner: socket.socket, tally: Tally
+        self, settings: RelayOptions, public: socket.socket, inner: socket.socket, tally: Tally
     ) -> None:
         self._settings = settings
         self._public = public

@@ -10,8 +10,8 @@ import aiohttp
 from instant_connect.backend import protocol
 from instant_connect.backend.protocol import Command, HandOver, Input, Released, Send
 from instant_connect.server import ServerCall
-from instant_connect.transceiver.link import CLOSE_TIMEOUT, Link, Role, State
-from instant_connect.transceiver.metrics import Metrics
+from instant_connect.transceiver.link import CLOSE_TIMEOUT, BackendLink, LinkState, Role
+from instant_connect.transceiver.metrics import TransceiverMetrics
 from instant_connect.transceiver.pacer import Pacer, Player
 from warp import aio, events
 from warp.reason import Reason
@@ -38,7 +38,7 @@ class Shared:
 
     http: aiohttp.ClientSession
     pacer: Pacer
-    metrics: Metrics
+    metrics: TransceiverMetrics
     backends: Callable[[], Mapping[str, str]]
 
 
@@ -52,8 +52,8 @@ class Bridge:
         self._tasks = asyncio.TaskGroup()
         self._channels: dict[int | None, aio.Channel] = {}
         self._pumps: set[asyncio.Task[None]] = set()
-        self._links: list[Link] = []
-        self._live: Link | None = None
+        self._links: list[BackendLink] = []
+        self._live: BackendLink | None = None
         """The link whose input is live. The others get copies."""
         self._handover: asyncio.Task[str | None] | None = None
         self._settled = asyncio.Event()
@@ -95,7 +95,7 @@ class Bridge:
         self._handover = self._tasks.create_task(self._hand_over(self._live, standby))
         return self._handover
 
-    async def _hand_over(self, old: Link, new: Link) -> str | None:
+    async def _hand_over(self, old: BackendLink, new: BackendLink) -> str | None:
         with suppress(TimeoutError):
             async with asyncio.timeout(WARM_UP_TIMEOUT):
                 await new.until(lambda: new.ready)
@@ -110,7 +110,7 @@ class Bridge:
         self._handover = None
         return failure
 
-    async def _switch(self, old: Link, new: Link) -> None:
+    async def _switch(self, old: BackendLink, new: BackendLink) -> None:
         # Nothing is awaited among these lines, so each frame and message is live for exactly one.
         self._settled.clear()
         self._links = [link for link in self._links if link is not old]
@@ -128,13 +128,13 @@ class Bridge:
         new.send_event(protocol.Activate(state))
         self._settled.set()
 
-    def _make_live(self, link: Link) -> None:
+    def _make_live(self, link: BackendLink) -> None:
         self._live = link
         self._player.sources.append(link.source)
 
-    def _open(self, backend: str, role: Role) -> Link:
+    def _open(self, backend: str, role: Role) -> BackendLink:
         call, url = self._call, self._shared.backends()[backend]
-        link = Link(backend, role, self._player, self._shared.metrics, self._on_command)
+        link = BackendLink(backend, role, self._player, self._shared.metrics, self._on_command)
         client, audio = self._client(), self._track is not None
         link.send_event(
             protocol.Start(call.id, link.id, role, call.instant, call.context, client, audio)
@@ -147,12 +147,12 @@ class Bridge:
         self._tasks.create_task(self._run_link(link, url))
         return link
 
-    async def _run_link(self, link: Link, url: str) -> None:
+    async def _run_link(self, link: BackendLink, url: str) -> None:
         await link.run(self._shared.http, url, audio=self._track is not None)
         self._links = [other for other in self._links if other is not link]
         if link is self._live and self._handover:
             await asyncio.wait([self._handover])  # The standby may yet save the call.
-        if link is self._live and link.state is State.FAILED:
+        if link is self._live and link.state is LinkState.FAILED:
             self._call.abort(_BACKEND_LOST)
         elif link is self._live:
             await self._hang_up()
@@ -175,9 +175,9 @@ class Bridge:
         if self._channels.get(channel.id) is channel and not self._call.reason:
             del self._channels[channel.id]
             for link in self._links:
-                link.send_event(protocol.ChannelClosed(number))
+                link.send_event(protocol.ChannelRemoved(number))
 
-    def _must_wait(self, link: Link) -> bool:
+    def _must_wait(self, link: BackendLink) -> bool:
         return link.congested or (link.closed and self._handover is not None)
 
     async def _room(self) -> None:
@@ -187,7 +187,7 @@ class Bridge:
         elif live:
             await live.until(lambda: not live.congested)
 
-    async def _on_command(self, link: Link, command: Command) -> None:
+    async def _on_command(self, link: BackendLink, command: Command) -> None:
         if link.role != "primary":
             return  # A shadow can run the same program as the primary, and changes nothing.
         try:
@@ -223,10 +223,10 @@ class Bridge:
         if isinstance(event, events.Connected | events.EarlyWritable):
             self._player.wake()
 
-    def _announce_connected(self, link: Link) -> None:
+    def _announce_connected(self, link: BackendLink) -> None:
         used = self._call.features
         link.send_event(
-            protocol.Connected(
+            protocol.Verified(
                 self._client(),
                 used.sped,
                 used.snap,
@@ -241,8 +241,8 @@ class Bridge:
         return format_address(path.remote) if path else None
 
 
-def _announce(link: Link, channel: aio.Channel) -> None:
-    link.send_event(protocol.ChannelOpened(_number(channel), channel.label, channel.info.protocol))
+def _announce(link: BackendLink, channel: aio.Channel) -> None:
+    link.send_event(protocol.ChannelAdded(_number(channel), channel.label, channel.info.protocol))
 
 
 def _number(channel: aio.Channel) -> int:

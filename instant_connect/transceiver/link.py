@@ -25,7 +25,7 @@ from instant_connect.backend import protocol
 from instant_connect.backend.protocol import (
     Accept,
     Command,
-    End,
+    Ended,
     Error,
     Event,
     Input,
@@ -34,7 +34,7 @@ from instant_connect.backend.protocol import (
     Released,
 )
 from instant_connect.transceiver.audio import AudioSocket, tls_context
-from instant_connect.transceiver.metrics import Metrics
+from instant_connect.transceiver.metrics import TransceiverMetrics
 from instant_connect.transceiver.pacer import MAX_QUEUED, Player, Source
 from warp.aio.inbox import Inbox, Signal
 from warp.reason import Reason
@@ -59,7 +59,7 @@ _CLEAN = (1000, 0)
 log = logging.getLogger(__name__)
 
 
-class State(Enum):
+class LinkState(Enum):
     OPENING = auto()
     OPEN = auto()
     CLOSING = auto()
@@ -71,7 +71,7 @@ class _Broken(Exception):
     """The backend broke the protocol, or closed a socket too soon."""
 
 
-class Link:
+class BackendLink:
     """`on_command` gets the backend's events that are about the call and not about this link."""
 
     def __init__(
@@ -79,13 +79,13 @@ class Link:
         backend: str,
         role: Role,
         player: Player,
-        metrics: Metrics,
-        on_command: Callable[["Link", Command], Awaitable[None]],
+        metrics: TransceiverMetrics,
+        on_command: Callable[["BackendLink", Command], Awaitable[None]],
     ) -> None:
         self.id = secrets.token_hex(12)
         self.backend = backend
         self.role = role
-        self.state = State.OPENING
+        self.state = LinkState.OPENING
         self.source = Source(self.send_event, self._notify)
         """Its audio, which is discarded until the source is one of the player's."""
         self.answer: Ready | Released | None = None
@@ -103,12 +103,12 @@ class Link:
 
     @property
     def closed(self) -> bool:
-        return self.state in (State.CLOSED, State.FAILED)
+        return self.state in (LinkState.CLOSED, LinkState.FAILED)
 
     @property
     def ready(self) -> bool:
         """Whether a standby can take the call."""
-        return self.state is State.OPEN and isinstance(self.answer, Ready)
+        return self.state is LinkState.OPEN and isinstance(self.answer, Ready)
 
     @property
     def congested(self) -> bool:
@@ -139,7 +139,7 @@ class Link:
     def finish(self, reason: Reason) -> None:
         """Send what is queued and then `end`, if the backend takes them soon; then close."""
         if not self._events.ended:
-            self.send_event(End(reason.code, reason.message))
+            self.send_event(Ended(reason.code, reason.message))
             self._close_within(CLOSE_TIMEOUT)
 
     async def run(self, http: aiohttp.ClientSession, url: str, audio: bool) -> None:
@@ -159,8 +159,8 @@ class Link:
             self._fail(f"{type(error).__name__} {detail}")
         finally:
             self._lifetime = None
-            if self.state is not State.FAILED:
-                self.state = State.CLOSED
+            if self.state is not LinkState.FAILED:
+                self.state = LinkState.CLOSED
             self._events.end()
             self.end_output()
 
@@ -267,21 +267,21 @@ class Link:
                     break
 
     def _on_opened(self) -> None:
-        if self.state is State.OPENING and self._lifetime and not self._lifetime.expired():
-            self.state = State.OPEN
+        if self.state is LinkState.OPENING and self._lifetime and not self._lifetime.expired():
+            self.state = LinkState.OPEN
             self._lifetime.reschedule(None)
         self._notify()
 
     def _close_within(self, seconds: float) -> None:
         self._events.end()
         if not self.closed:
-            self.state = State.CLOSING
+            self.state = LinkState.CLOSING
         if self._lifetime and not self._lifetime.expired():
             self._lifetime.reschedule(self._loop.time() + seconds)
 
     def _fail(self, why: str) -> None:
-        if self.state in (State.OPENING, State.OPEN):
-            self.state = State.FAILED
+        if self.state in (LinkState.OPENING, LinkState.OPEN):
+            self.state = LinkState.FAILED
             self._metrics.failures.labels(self.backend).inc()
             log.warning("backend %s: %s", self.backend, printable(why))
 

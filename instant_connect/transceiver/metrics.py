@@ -12,7 +12,7 @@ from instant_connect.transceiver.gateway import Gateway
 from instant_connect.transceiver.pacer import LATENESS_BUCKETS, Pacer
 
 
-class Metrics:
+class TransceiverMetrics:
     def __init__(
         self, registry: CollectorRegistry, fleet: Watched[Fleet], gateway: Gateway, pacer: Pacer
     ) -> None:

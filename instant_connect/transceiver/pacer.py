@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from typing import Protocol
 
-from instant_connect.backend.protocol import Frame, Mark
+from instant_connect.backend.protocol import Mark, OutputFrame
 
 MAX_QUEUED = 1500
 """Frames and marks in a source: 30 s of 20 ms frames."""
@@ -28,7 +28,7 @@ LATENESS_BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.5, math.inf)
 _CLOCK_RATE = 48_000
 
 
-class Track(Protocol):
+class FrameSink(Protocol):
     def send(self, payload: bytes, *, samples: int, early: bool) -> bool: ...
 
 
@@ -37,7 +37,7 @@ class Source:
     on_mark: Callable[[Mark], object]
     on_room: Callable[[], object]
     """Called when a full queue has room again."""
-    queue: deque[Frame | Mark] = field(default_factory=deque)
+    queue: deque[OutputFrame | Mark] = field(default_factory=deque)
     ended: bool = False
 
 
@@ -90,7 +90,9 @@ class Player:
 
     __slots__ = ("_connected", "_due", "_pacer", "_scheduled", "_track", "sources")
 
-    def __init__(self, pacer: Pacer, track: Track | None, connected: Callable[[], bool]) -> None:
+    def __init__(
+        self, pacer: Pacer, track: FrameSink | None, connected: Callable[[], bool]
+    ) -> None:
         self.sources: deque[Source] = deque()
         self._pacer = pacer
         self._track = track
@@ -102,7 +104,7 @@ class Player:
     def idle(self) -> bool:
         return not any(source.queue for source in self.sources)
 
-    def put(self, source: Source, item: Frame | Mark) -> None:
+    def put(self, source: Source, item: OutputFrame | Mark) -> None:
         source.queue.append(item)
         if not self._scheduled:
             self.wake()

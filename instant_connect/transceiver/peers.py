@@ -19,7 +19,7 @@ from instant_connect.http.signalling import BODY_TIMEOUT
 from instant_connect.relay.config import Fleet, parse_route
 from instant_connect.tickets.route import Route, read_hint
 from instant_connect.tickets.ticket import Issuer
-from instant_connect.transceiver.metrics import Metrics
+from instant_connect.transceiver.metrics import TransceiverMetrics
 from warp.wire import format_address
 
 TIMEOUT = 0.5
@@ -47,7 +47,7 @@ class Peers:
         issuer: Issuer,
         fleet: Callable[[], Fleet],
         http: aiohttp.ClientSession,
-        metrics: Metrics,
+        metrics: TransceiverMetrics,
     ) -> None:
         self._issuer = issuer
         self._fleet = fleet

@@ -19,7 +19,7 @@ from instant_connect.tickets.ticket import DEFAULT_LIFETIME
 from instant_connect.transceiver import link
 from instant_connect.transceiver.bridge import Bridge, HandoverFailed, Shared
 from instant_connect.transceiver.gateway import Gateway
-from instant_connect.transceiver.metrics import Metrics
+from instant_connect.transceiver.metrics import TransceiverMetrics
 from instant_connect.transceiver.pacer import Pacer
 from instant_connect.transceiver.peers import Peers
 from instant_connect.transceiver.switches import draw, draw_config
@@ -69,7 +69,7 @@ class Transceiver:
         )
         self._timer: asyncio.TimerHandle | None = None
         self._http = link.session()
-        metrics = Metrics(server.metrics.registry, fleet, self._gateway, self._pacer)
+        metrics = TransceiverMetrics(server.metrics.registry, fleet, self._gateway, self._pacer)
         self._shared = Shared(self._http, self._pacer, metrics, lambda: fleet.value.backends)
         self._peers = Peers(server.issuer, lambda: fleet.value, self._http, metrics)
         self._bridges: dict[str, Bridge] = {}

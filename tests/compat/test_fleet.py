@@ -6,6 +6,7 @@ The files in `fleet/` were recorded from that release, and never change.
 import asyncio
 import base64
 import json
+import runpy
 import socket
 import time
 from collections import defaultdict
@@ -23,9 +24,11 @@ from instant_connect.relay.tunnel import open_stack
 from instant_connect.tickets.keys import Keys
 from instant_connect.tickets.route import Route
 from instant_connect.transceiver.service import Transceiver, parse_transceiver_fleet
+from interop.bench._fleet import Talker
 from tests.fleet.support import client, request, serving
 
 STORED = Path(__file__).with_name("fleet")
+EXAMPLE = Path(__file__).with_name("release1") / "examples" / "backend.py"
 VARIES = ("call", "link", "client")
 """Fields of an event that are new in each call."""
 
@@ -83,7 +86,7 @@ def types_of(scraped):
 
 
 @pytest.fixture
-async def fleet(tmp_path):
+async def fleet(tmp_path, request):
     """A transceiver, and a backend whose sockets are `fleet.sockets["NAME SUBPROTOCOL"]`."""
     sockets = defaultdict(asyncio.Future)
     received = defaultdict(asyncio.Queue)
@@ -100,7 +103,8 @@ async def fleet(tmp_path):
         return ws
 
     app = web.Application()
-    app.router.add_get("/{name}", connect)
+    program = getattr(request, "param", None)
+    app.router.add_get("/{name}", runpy.run_path(program)["connect"] if program else connect)
     async with AsyncExitStack() as stack:
         backend = await stack.enter_async_context(serving(app))
         lines = [f"{name} = ws://{backend}/{name}" for name in ("primary", "next")]
@@ -170,3 +174,16 @@ async def test_a_backend_exchange(fleet):
             assert {name: got[name] for name in value} == value
         elif verb.startswith(("gets", "hears")):
             assert got == value
+
+
+@pytest.mark.parametrize("fleet", [str(EXAMPLE)], indirect=True, ids=["backend.py"])
+async def test_the_example_backend_greets_echoes_and_hands_over(fleet):
+    talker = Talker(call := await fleet.caller.connect())
+    assert await call.channel.receive() == "hello"
+    await talker.hear()
+    moved = await request("POST", f"http://{fleet.internal}/handovers?from=primary&to=next")
+    assert json.loads(moved.content_text)["moved"] == 1
+    await call.channel.send("ping")
+    assert await call.channel.receive() == "ping"
+    await talker.hear()
+    assert talker.numbers == list(range(len(talker.numbers)))

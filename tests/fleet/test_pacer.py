@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from instant_connect.backend.protocol import Frame, Mark
+from instant_connect.backend.protocol import Mark, OutputFrame
 from instant_connect.transceiver import pacer
 from instant_connect.transceiver.pacer import Pacer, Player, Source
 
@@ -29,7 +29,9 @@ class Rig:
         return source
 
     def put(self, source, *items, ms=20, early=False):
-        source.queue += [i if isinstance(i, Mark) else Frame(i, 48 * ms, early) for i in items]
+        source.queue += [
+            i if isinstance(i, Mark) else OutputFrame(i, 48 * ms, early) for i in items
+        ]
         self.player.wake()
 
     def run(self, until, late=0.0):
