@@ -87,8 +87,9 @@ class Network:
         return self._epoch + time.monotonic()
 
     def reset(self, link: Link, seed: int = 0, *, bunch: float = 0.0) -> None:
-        """Start a new recording on this link. With `bunch`, datagrams arrive only at multiples of
-        that many seconds, as over Wi-Fi, which closes the gaps that their sender left."""
+        """Start a new recording on this link, whose `changes` count from now. With `bunch`,
+        datagrams arrive only at multiples of that many seconds, as over Wi-Fi, which closes the
+        gaps that their sender left."""
         seeds = random.Random(seed)
         with self._lock:
             self.link = link
@@ -96,7 +97,10 @@ class Network:
             self.crossings: list[Crossing] = []
             self._bunch = bunch
             self._numbers = itertools.count()
-            self._up, self._down = (Direction(seeds.getrandbits(64)) for _ in range(2))
+            self._origin = self.now()
+            self._up, self._down = (
+                Direction(seeds.getrandbits(64), up=up, origin=self._origin) for up in (True, False)
+            )
 
     def capture(self, host: Host | None = None) -> list[Datagram]:
         """What tcpdump on a host, by default the client, would have recorded since the reset."""
@@ -157,7 +161,8 @@ class Network:
         elif packet[9] == socket.IPPROTO_UDP and self.block_udp:
             return
         else:
-            arrivals = [now + self.link.rtt / 2]
+            link = self.link.at(now - self._origin, up=sender is self.client)
+            arrivals = [now + link.rtt / 2]
         for arrival in arrivals:
             heapq.heappush(self._queue, (arrival, next(self._order), receiver, packet))
 

@@ -55,3 +55,36 @@ def test_a_seed_fixes_the_timeline():
 
     assert all(timeline(seed) == timeline(seed) for seed in range(40))
     assert timeline(1) != timeline(2)
+
+
+def test_a_bottleneck_spaces_datagrams_and_its_queue_is_bounded():
+    link = Link(rtt=0.1, bandwidth=64_000, queue=0.25)
+    results = fates(link, 6, size=772)  # With headers, 100 ms each.
+    assert [why for why, _ in results] == [None] * 3 + ["queue"] * 3
+    assert [times[0] for _, times in results[:3]] == pytest.approx([0.15, 0.25, 0.35])
+
+
+def test_a_lost_datagram_has_used_the_bottleneck():
+    arrivals = [times for _, times in fates(Link(rtt=0, bandwidth=64_000, loss=0.5), 9, size=772)]
+    assert [] in arrivals
+    for index, times in enumerate(arrivals):
+        assert times in ([], [pytest.approx((index + 1) / 10)])
+
+
+def test_each_direction_of_an_asymmetric_path_has_its_own_link():
+    run = run_call(Scenario(link=Link(rtt=0.2, uplink=Link(rtt=0.6))))
+    assert run.client_first_message == pytest.approx(0.8)
+    assert run.server_first_message == pytest.approx(1.1)
+
+
+def test_a_path_changes_at_the_stated_times():
+    link = Link(changes=((0.002, Link(loss=1)), (0.004, Link(rtt=1))))
+    assert fates(link, 5) == [
+        (None, [0.1]),
+        (None, [0.101]),
+        ("loss", []),
+        ("loss", []),
+        (None, [0.504]),
+    ]
+    with pytest.raises(ValueError, match="must rise"):
+        Link(changes=((1, Link()), (1, Link())))

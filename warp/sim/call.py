@@ -130,10 +130,9 @@ class CallSimulation:
         channel = client.open_channel("chat", id=None if scenario.dcep else CHANNEL_ID)
         self._greet(client, channel)
         offer = client.create_offer()
-        one_way = 0 if scenario.instant else scenario.link.rtt / 2
-        network.run(one_way)
+        network.run(0 if scenario.instant else scenario.link.at(0, up=True).rtt / 2)
         answer = self.answer(offer)
-        network.run(one_way)
+        network.run(0 if scenario.instant else scenario.link.at(0).rtt / 2)
         client.accept_answer(answer, network.now)
         self.client_host.endpoint.wake(client)
         network.run(scenario.timeout, until=lambda: len(self._heard) == 2 or self._reason)

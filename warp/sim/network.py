@@ -33,7 +33,7 @@ class Sent:
 
     datagram: Datagram
     lost: str | None
-    """`loss`, `mtu` or `script`; None if the link carried it."""
+    """`loss`, `mtu`, `queue` or `script`; None if the link carried it."""
 
 
 @dataclass(eq=False)
@@ -98,7 +98,9 @@ class Network:
         self._numbers = itertools.count()
 
     def add_host(self, *addresses: Address, nat: Nat | None = None) -> Host:
-        host = Host(self, addresses, nat, Direction(self._random.getrandbits(64)))
+        """The first host is the client, whose datagrams meet a link's `uplink`."""
+        direction = Direction(self._random.getrandbits(64), up=not self._hosts)
+        host = Host(self, addresses, nat, direction)
         self._hosts.append(host)
         return host
 
