@@ -89,6 +89,9 @@ class Agent(ABC):
     def add_local_candidate(self, candidate: Candidate, now: float) -> None: ...
 
     @abstractmethod
+    def remove_local_candidate(self, candidate: Candidate, now: float) -> None: ...
+
+    @abstractmethod
     def add_remote_candidate(self, candidate: Candidate, now: float) -> None: ...
 
     def receive(

@@ -77,6 +77,21 @@ class FullAgent(Agent):
             self._form_pair(candidate, remote, now)
         self._schedule()
 
+    def remove_local_candidate(self, candidate: Candidate, now: float) -> None:
+        """If the selected pair is one of its own, the first other pair to answer takes over."""
+        address = transport_address(candidate)
+        if self._locals.get(address) != candidate:
+            return
+        del self._locals[address]
+        for path, pair in list(self.pairs.items()):
+            if pair.local == address and pair is not self.selected:
+                del self.pairs[path]
+        if self.selected and self.selected.local == address:
+            self.selected.attempts = max(self.selected.attempts, _FAILING)
+            self.selected.due = now + _MIN_RTO  # The address may come back.
+            self._try_other_pairs(now)
+        self._schedule()
+
     def add_remote_candidate(self, candidate: Candidate, now: float) -> None:
         reachable = candidate.protocol == "udp" or candidate.tcp_type == "passive"
         if not reachable or len(self._remotes) >= self._config.max_pairs:

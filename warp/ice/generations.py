@@ -5,6 +5,7 @@ the checks that the peer may still send with the old credentials.
 """
 
 import math
+from collections.abc import Sequence
 
 from warp.ice.agent import Agent, Embed
 from warp.ice.config import IceConfig
@@ -21,7 +22,16 @@ from warp.wire import Address, Datagram, Entropy
 class Generations:
     """The current agent and, after a restart, the one before it."""
 
-    __slots__ = ("_agents", "_config", "_entropy", "_mtu", "_rtt", "current", "local_candidates")
+    __slots__ = (
+        "_agents",
+        "_bases",
+        "_config",
+        "_entropy",
+        "_mtu",
+        "_rtt",
+        "current",
+        "local_candidates",
+    )
 
     def __init__(
         self,
@@ -32,6 +42,7 @@ class Generations:
         entropy: Entropy,
     ) -> None:
         self.local_candidates: list[Candidate] = []
+        self._bases: Sequence[Candidate] = ()
         self._config = config
         self._mtu = mtu
         self._rtt = rtt
@@ -55,7 +66,7 @@ class Generations:
     def restart(self, credentials: IceCredentials) -> None:
         kind = LiteAgent if self._config.lite else FullAgent
         agent = kind(credentials, self._config, mtu=self._mtu, rtt=self._rtt, entropy=self._entropy)
-        for candidate in self.local_candidates:
+        for candidate in self._checked_from():
             agent.add_local_candidate(candidate, -math.inf)
         self._agents = [agent, self._carrying()] if self._agents else [agent]
         self.current: Agent = agent
@@ -74,6 +85,22 @@ class Generations:
     def add_local_candidate(self, candidate: Candidate, now: float) -> None:
         if candidate not in self.local_candidates:
             self.local_candidates.append(candidate)
+            self.current.add_local_candidate(candidate, now)
+
+    def remove_local_candidate(self, candidate: Candidate, now: float) -> None:
+        if candidate in self.local_candidates:
+            self.local_candidates.remove(candidate)
+            for agent in self._agents:
+                agent.remove_local_candidate(candidate, now)
+
+    def set_bases(self, bases: Sequence[Candidate], now: float) -> None:
+        """The host candidates are a NAT's addresses, so checks leave from these (§6.1.2.4)."""
+        before, self._bases = self._checked_from(), bases
+        after = self._checked_from()
+        for candidate in before:
+            if candidate not in after:
+                self.current.remove_local_candidate(candidate, now)
+        for candidate in after:
             self.current.add_local_candidate(candidate, now)
 
     def find_pair(self, local: Address, remote: Address) -> Pair | None:
@@ -122,6 +149,11 @@ class Generations:
     def handle_timeout(self, now: float) -> None:
         for agent in self._agents:
             agent.handle_timeout(now)
+
+    def _checked_from(self) -> list[Candidate]:
+        replaced = ("host", "udp") if self._bases else None
+        own = (each for each in self.local_candidates if (each.type, each.protocol) != replaced)
+        return [*self._bases, *own]
 
     def _carrying(self) -> Agent:
         return self.current if self.current.selected else self._agents[-1]

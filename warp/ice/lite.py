@@ -25,6 +25,9 @@ class LiteAgent(Agent):
     def add_local_candidate(self, candidate: Candidate, now: float) -> None:
         """A lite agent forms no pairs of its own."""
 
+    def remove_local_candidate(self, candidate: Candidate, now: float) -> None:
+        """A lite agent forms no pairs of its own."""
+
     def add_remote_candidate(self, candidate: Candidate, now: float) -> None:
         """A lite agent forms no pairs of its own."""
 

@@ -137,6 +137,16 @@ class Transport:
         self._ice.add_local_candidate(candidate, now)
         self._advance()
 
+    def remove_local_candidate(self, candidate: Candidate, now: float) -> None:
+        """Internal. Its address has gone: later descriptions leave it out, and data moves on."""
+        self._ice.remove_local_candidate(candidate, now)
+        self._advance()
+
+    def set_bases(self, bases: Sequence[Candidate], now: float) -> None:
+        """Internal. Check from these, in place of host candidates that are a NAT's addresses."""
+        self._ice.set_bases(bases, now)
+        self._advance()
+
     def add_remote_candidate(self, candidate: Candidate, now: float) -> None:
         """Add a trickled candidate. One with an mDNS name must be resolved first."""
         self._ice.current.add_remote_candidate(candidate, now)
