@@ -18,6 +18,9 @@ from warp.wire import Address, Datagram, DecodeError, Path
 __all__ = ["Admit", "Endpoint", "Machine"]
 
 _BINDING_REQUEST = b"\x00\x01"
+_STUN_HEADER = 20
+_USERNAME = b"\x00\x06"
+_MAX_BEFORE_USERNAME = 8
 _MAX_CLAIMANTS = 64
 """Sessions that may claim one pair of addresses, as calls from one port to another do."""
 _MAX_ROUTES = 128
@@ -44,6 +47,7 @@ is not authenticated. If the hook adds a session with that ufrag, the session ge
 @dataclass(slots=True, eq=False)
 class _Entry(Generic[M]):
     machine: M | None
+    receive_media: Callable[[bytes, Address, Address, float], object] | None
     ufrags: tuple[str, ...] = ()
     routes: list[Path] = field(default_factory=list)
     used: Path | None = None
@@ -78,7 +82,9 @@ class Endpoint(Generic[M]):
 
     def add(self, machine: M) -> None:
         """Add a session. Add it again after an ICE restart, which changes its ufrags."""
-        entry = self._entries.get(machine) or _Entry(machine)
+        entry = self._entries.get(machine) or _Entry(
+            machine, getattr(machine, "receive_media", machine.receive)
+        )
         if any(self._ufrags.get(ufrag, entry) is not entry for ufrag in machine.ufrags):
             raise ValueError("another session on this endpoint has that ufrag")
         self._entries[machine] = entry
@@ -91,7 +97,8 @@ class Endpoint(Generic[M]):
             self._name(entry, ())
             for path in entry.routes:
                 self._release(entry, path)
-            entry.machine, entry.routes, entry.deadline = None, [], math.inf
+            entry.machine = entry.receive_media = None
+            entry.routes, entry.deadline = [], math.inf
 
     def wake(self, machine: M) -> None:
         """Say that the application has used `machine`, which may now have something to send."""
@@ -120,11 +127,8 @@ class Endpoint(Generic[M]):
         there is to serve; otherwise the session is made ready."""
         path = local, remote
         for entry in self._routes.get(path, ()):
-            if (machine := entry.machine) is None:
-                continue
-            if result := getattr(machine, "receive_media", machine.receive)(
-                data, remote, local, now
-            ):
+            machine, receive = entry.machine, entry.receive_media
+            if machine and receive and (result := receive(data, remote, local, now)):
                 entry.used = path
                 if result is not True:
                     return machine, result
@@ -133,10 +137,19 @@ class Endpoint(Generic[M]):
         self.dropped += 1
         return None
 
-    def owner(self, remote: Address, local: Address) -> M | None:
-        """The session that is offered a datagram between these addresses first."""
-        claimants = self._routes.get((local, remote))
-        return claimants[0].machine if claimants else None
+    def claimed(self, remote: Address, local: Address) -> bool:
+        """Internal. Whether a session uses these addresses."""
+        return (local, remote) in self._routes
+
+    def addressee(self, check: bytes) -> M | None:
+        """Internal. The session that a check names, at a tenth of the cost of decoding it."""
+        at = _STUN_HEADER
+        for _ in range(_MAX_BEFORE_USERNAME):
+            size = int.from_bytes(check[at + 2 : at + 4])
+            if check[at : at + 2] == _USERNAME:
+                return self.find(check[at + 4 : at + 4 + size].partition(b":")[0].decode("latin-1"))
+            at += 4 + size + -size % 4
+        return None
 
     def poll_ready(self) -> M | None:
         """A session that may have events or datagrams."""

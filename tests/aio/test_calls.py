@@ -4,47 +4,14 @@ import asyncio
 import gc
 import socket
 import weakref
-from contextlib import asynccontextmanager
 
 import pytest
 
 import warp
+from tests.aio.helpers import LOOPBACK, OPUS, call_pair, serving, signal_to
 from warp import aio, sdp
 from warp.dtls import Certificate
 from warp.session import Session
-
-LOOPBACK = ["127.0.0.1"]
-OPUS = b"\xf8\xff\xfe"
-
-
-async def echo(call):
-    await call.channel.send("hello", early=True)
-    async for message in call.channel:
-        await call.channel.send(message)
-
-
-def signal_to(listener, channel_id=0):
-    async def signal(offer):
-        return listener.answer(offer, channel_id=channel_id)[0]
-
-    return signal
-
-
-@asynccontextmanager
-async def serving(application=echo, host="127.0.0.1", **options):
-    async with warp.listen(host, **options) as listener:
-        task = asyncio.create_task(listener.serve(application))
-        yield listener
-    await task
-
-
-@asynccontextmanager
-async def call_pair(**options):
-    async with (
-        warp.listen() as listener,
-        warp.connect(signal_to(listener), hosts=LOOPBACK, **options) as client,
-    ):
-        yield client, await anext(aiter(listener))
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "::1", "localhost"])

@@ -11,7 +11,7 @@ from warp.aio.port import Port
 from warp.aio.remote import reach, remember_rtt
 from warp.aio.streams import CallEnded, Channel, Track
 from warp.channels import Channel as ChannelInfo
-from warp.parameters import Codec, Description, Direction
+from warp.parameters import Codec, Description, Direction, TransportParameters
 from warp.reason import Reason
 from warp.rtp import RtpPacket
 from warp.session import Features, Session
@@ -48,6 +48,7 @@ class Call:
         self._channels: dict[ChannelInfo, Channel] = {}
         self._first_channel: Channel | None = None
         self._unaccepted: Inbox[Channel] = Inbox()
+        self._remote: TransportParameters | None = None
         self._backlog = 0
         self._changed = Signal()
         self._ended = False
@@ -146,7 +147,9 @@ class Call:
         self._negotiated(answer)
 
     def add_remote_candidate(self, line: str) -> None:
-        """Take a trickled `candidate:…` line."""
+        """Take a trickled `candidate:…` line, or the end of candidates, which changes nothing."""
+        if line.strip().lower().removeprefix("a=") in ("", "end-of-candidates"):
+            return
         candidate = sdp.parse_candidate(line)
         self.session.add_remote_candidate(candidate, self.port.now())
         reach(self.port, self.session, [candidate])
@@ -233,7 +236,9 @@ class Call:
 
     def _negotiated(self, remote: Description) -> None:
         self._attach()
-        reach(self.port, self.session, remote.transport.candidates)
+        known, self._remote = self._remote, remote.transport
+        old = known.candidates if known and known.ice == self._remote.ice else ()
+        reach(self.port, self.session, [c for c in self._remote.candidates if c not in old])
 
     def _wrap(self, info: ChannelInfo) -> Channel:
         channel = self._channels.get(info)

@@ -6,17 +6,20 @@ import re
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from warp.aio.port import Port
 from warp.ice import make_candidate
 from warp.ice.candidates import is_loopback
+from warp.parameters import Candidate
 from warp.wire import Address, Datagram
 
 if TYPE_CHECKING:
     from aioice import stun
 
 _log = logging.getLogger("warp")
+_KEEPALIVE = 15.0
+"""Seconds between Binding requests, which keep a NAT's mapping (RFC 8445 §5.1.1.4)."""
 _URL = re.compile(
     r"(?P<scheme>stun|turns?):(?:\[(?P<ipv6>[^\]]+)\]|(?P<host>[^:?/\s]+))(?::(?P<port>\d{1,5}))?"
     r"(?:\?transport=(?P<transport>udp|tcp))?"
@@ -36,7 +39,7 @@ class IceServer:
 
 
 async def gather(port: Port, servers: Sequence[IceServer], *, timeout: float = 2.0) -> None:
-    """Add the servers' candidates to `port`.
+    """Add the servers' candidates to `port`, and keep them fresh until it closes.
 
     It returns once each server has answered on one interface, so a silent interface delays
     nothing, or after `timeout`. Later answers still count, and go to `port.on_candidate`.
@@ -66,7 +69,16 @@ def _parse(url: str) -> tuple[str, Address, str]:
     return match["scheme"], address, "tcp" if secure else match["transport"] or "udp"
 
 
+async def _allocate(port: Port, server: IceServer, done: asyncio.Event) -> None:
+    from warp.aio.turn import Relay  # aioice is slow to import.
+
+    scheme, address, transport = _parse(server.url)
+    over = "tls" if scheme == "turns" else transport
+    await Relay(server.url, address, over, server.username, server.credential).hold(port, done)
+
+
 async def _ask_stun(port: Port, server: IceServer, done: asyncio.Event) -> None:
+    """Keep a binding from each socket, of those that come later too."""
     try:
         found = await asyncio.get_running_loop().getaddrinfo(
             *_parse(server.url)[1], type=socket.SOCK_DGRAM
@@ -76,91 +88,87 @@ async def _ask_stun(port: Port, server: IceServer, done: asyncio.Event) -> None:
         return
     by_family = {":" in str(item[4][0]): (str(item[4][0]), int(item[4][1])) for item in found}
     async with asyncio.TaskGroup() as group:
-        for local in port.addresses:
-            remote = by_family.get(":" in local[0])
-            if remote and is_loopback(remote[0]) == is_loopback(local[0]):
-                group.create_task(_Binding(port, local, remote).run(done))
+        while True:
+            reachable = False
+            for local in port.addresses:
+                remote = by_family.get(":" in local[0])
+                if remote and is_loopback(remote[0]) == is_loopback(local[0]):
+                    reachable = True
+                    # Two names may lead to one server, and a port may gather twice.
+                    binding = port.diverted.get((local, remote))
+                    if not isinstance(binding, _Binding):
+                        binding = port.diverted[local, remote] = _Binding(port, local, remote)
+                        group.create_task(binding.run())
+                    if not done.is_set():
+                        binding.tell(done)
+            if not reachable:
+                done.set()
+            await asyncio.sleep(1)
 
 
 class _Binding:
-    """aioice's Binding transaction, sent from one of our sockets."""
+    """aioice's Binding transactions with one server, from one of our sockets. It is the reader of
+    that path in `Port.diverted`."""
 
     def __init__(self, port: Port, local: Address, remote: Address) -> None:
-        from aioice import stun
-
         self._port = port
         self._path = local, remote
-        self._request = stun.Message(stun.Method.BINDING, stun.Class.REQUEST)
-        self._transaction = stun.Transaction(self._request, remote, self)
+        self._candidate: Candidate | None = None
+        self._asking: tuple[bytes, stun.Transaction] | None = None
+        self._waiting: set[asyncio.Event] | None = set()
 
-    async def run(self, done: asyncio.Event) -> None:
-        from aioice import stun
+    def tell(self, done: asyncio.Event) -> None:
+        """Set `done` once the server has answered."""
+        if self._waiting is None:
+            done.set()
+        else:
+            self._waiting.add(done)
 
-        port, local = self._port, self._path[0]
-        port.diverted[self._path] = self._on_datagram
+    async def run(self) -> None:
         try:
-            response, _ = await self._transaction.run()
-        except stun.TransactionError:
-            return
+            while self._path[0] in self._port.addresses:
+                await self._ask()
+                await asyncio.sleep(_KEEPALIVE)
         finally:
-            port.diverted.pop(self._path, None)
-        mapped = response.attributes.get("XOR-MAPPED-ADDRESS")
-        if mapped and all(candidate.address != mapped for candidate in port.candidates):
-            rank = len(port.candidates)
-            port.add_candidate(make_candidate(mapped, "srflx", related=local, rank=rank))
-        done.set()
+            self._port.diverted.pop(self._path, None)
 
     def send_stun(self, message: "stun.Message", addr: Address) -> None:
         self._port.send(Datagram(self._port.now(), self._path[0], addr, bytes(message)))
 
-    def _on_datagram(self, data: bytes) -> None:
+    def __call__(self, data: bytes) -> None:
         from aioice import stun
 
         try:
             message = stun.parse_message(data)
         except ValueError:
             return
-        if message.transaction_id == self._request.transaction_id:
-            self._transaction.response_received(message, self._path[1])
+        if self._asking and message.transaction_id == self._asking[0]:
+            self._asking[1].response_received(message, self._path[1])
 
+    async def _ask(self) -> None:
+        from aioice import stun
 
-class _Allocation(asyncio.DatagramProtocol):
-    def __init__(self, port: Port) -> None:
-        self.address: Address = ("", 0)
-        self.released = asyncio.Event()
-        self._port = port
+        request = stun.Message(stun.Method.BINDING, stun.Class.REQUEST)
+        self._asking = request.transaction_id, stun.Transaction(request, self._path[1], self)
+        try:
+            response, _ = await self._asking[1].run()
+        except stun.TransactionTimeout:
+            self._found(None)
+            return
+        except stun.TransactionFailed as refusal:
+            response = refusal.response
+        self._found(response.attributes.get("XOR-MAPPED-ADDRESS"))
+        for done in self._waiting or ():
+            done.set()
+        self._waiting = None
 
-    def datagram_received(self, data: bytes, addr: tuple[Any, ...]) -> None:
-        self._port.deliver(data, addr[:2], self.address)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.released.set()
-
-
-async def _allocate(port: Port, server: IceServer, done: asyncio.Event) -> None:
-    """Hold a TURN allocation for as long as the port is open."""
-    from aioice import stun, turn
-
-    scheme, address, transport = _parse(server.url)
-    try:
-        relay, allocation = await turn.create_turn_endpoint(
-            lambda: _Allocation(port),
-            address,
-            server.username,
-            server.credential,
-            ssl=scheme == "turns",
-            transport=transport,
-        )
-    except (OSError, stun.TransactionError) as error:
-        _log.warning("no allocation from %s: %s", server.url, error)
-        return
-    try:
-        allocation.address = relay.get_extra_info("sockname")
-        port.add_link(allocation.address, relay.sendto)
-        related, rank = relay.get_extra_info("related_address"), len(port.candidates)
-        port.add_candidate(make_candidate(allocation.address, "relay", related=related, rank=rank))
-        done.set()
-        await allocation.released.wait()
-    finally:
-        relay.close()
-        await asyncio.wait_for(allocation.released.wait(), timeout=1)
+    def _found(self, mapped: Address | None) -> None:
+        port, local = self._port, self._path[0]
+        if self._candidate and self._candidate.address != mapped:
+            port.withdraw_candidate(self._candidate)
+            self._candidate = None
+        known = [candidate.address for candidate in port.candidates if candidate.protocol == "udp"]
+        if mapped and mapped not in known and local in port.addresses:
+            rank = len(port.candidates)
+            self._candidate = make_candidate(mapped, "srflx", related=local, rank=rank)
+            port.add_candidate(self._candidate)

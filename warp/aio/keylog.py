@@ -4,15 +4,27 @@ import os
 from collections.abc import Callable
 from functools import partial
 
+from warp.aio import shortage
+
 
 def keylog_from_environment() -> Callable[[str], None] | None:
-    """A `keylog` that appends to the file which SSLKEYLOGFILE names, if it is set."""
+    """A `keylog` that appends to the file which SSLKEYLOGFILE names, if it is set. If the file
+    cannot be written there is one warning, and calls go on."""
     path = os.environ.get("SSLKEYLOGFILE")
     if not path:
         return None
+    start = ""
 
     def append(line: str) -> None:
-        with open(path, "a", opener=partial(os.open, mode=0o600)) as file:
-            file.write(line + "\n")
+        nonlocal start
+        try:
+            with open(path, "a", opener=partial(os.open, mode=0o600)) as file:
+                file.write(f"{start}{line}\n")
+        except OSError as error:
+            start = "\n"  # A part of the line may have been written.
+            shortage.report("keylog", f"keys are not being logged to {path}: {error.strerror}")
+        else:
+            start = ""
+            shortage.clear("keylog")
 
     return append

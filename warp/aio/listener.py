@@ -89,10 +89,12 @@ async def listen(
     advertise: Sequence[str | Address] | None = None,
     max_calls: int = 10_000,
     max_half_open: int = 1_000,
+    tcp: bool | int = False,
 ) -> AsyncIterator[Listener]:
-    """Open a UDP port for calls. The default configuration is ICE-lite and passive."""
+    """Open a UDP port for calls. The default configuration is ICE-lite and passive. With `tcp`,
+    clients that cannot use UDP may call the same TCP port, or the one with that number."""
     hosts = [host] if isinstance(host, str) else host
-    async with await Port.open(hosts, port, advertise=advertise) as opened:
+    async with await _open(hosts, port, advertise, tcp) as opened:
         listener = Listener(
             opened, config, certificate, max_calls=max_calls, max_half_open=max_half_open
         )
@@ -100,3 +102,21 @@ async def listen(
             yield listener
         finally:
             listener._new.end()
+
+
+async def _open(
+    hosts: Sequence[str], number: int, advertise: Sequence[str | Address] | None, tcp: bool | int
+) -> Port:
+    """A number that the system chose as free for UDP may be taken for TCP."""
+    tries = 8 if tcp is True and not number else 1
+    while True:
+        port = await Port.open(hosts, number, advertise=advertise)
+        try:
+            if tcp is not False:
+                await port.listen_tcp(None if tcp is True else tcp)
+            return port
+        except BaseException as error:
+            await port.close()
+            tries -= 1
+            if not (tries and isinstance(error, OSError)):
+                raise

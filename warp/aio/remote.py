@@ -1,21 +1,24 @@
-"""What a full agent's driver does about the peer's candidates: names, loopback and past RTTs."""
+"""What a full agent's driver does about the peer's candidates: names, loopback, TCP, past RTTs."""
 
 import asyncio
 import dataclasses
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
-from warp.aio.port import Machine, Port
-from warp.ice.candidates import is_loopback, is_name
+from warp.aio.port import Machine, Port, transport_of
+from warp.ice import make_candidate
+from warp.ice.candidates import DISCARD_PORT, is_loopback, is_name
 from warp.parameters import Candidate
-from warp.session import Session
 from warp.transport import Transport
+from warp.wire import TcpAddress
 
 _MAX_NAMES = 16
 """mDNS names that are being looked up for one call."""
 _MAX_REMEMBERED = 1024
+_TCP_DELAY = 0.5
+"""Seconds that UDP has to get an answer before TCP is tried beside it."""
 
 _rtts: OrderedDict[str, float] = OrderedDict()
 _lookups: WeakKeyDictionary[Machine, set[asyncio.Task[None]]] = WeakKeyDictionary()
@@ -23,10 +26,16 @@ _lookups: WeakKeyDictionary[Machine, set[asyncio.Task[None]]] = WeakKeyDictionar
 
 def reach(port: Port, machine: Machine, candidates: Sequence[Candidate]) -> None:
     """Call it with the remote candidates that `machine` has just been given."""
-    transport = machine.transport if isinstance(machine, Session) else machine
+    transport = transport_of(machine)
     if transport.config.ice.lite:
         return
-    usable = [candidate for candidate in candidates if candidate.protocol == "udp"]
+    if port.advertises:
+        bases = [make_candidate(address, rank=rank) for rank, address in enumerate(port.addresses)]
+        transport.set_bases(bases, port.now())
+    usable = [each for each in candidates if each.protocol == "udp" or each.tcp_type == "passive"]
+    if any(candidate.protocol == "tcp" for candidate in usable):
+        since = port.now()
+        asyncio.get_running_loop().call_later(_TCP_DELAY, _try_tcp, port, ref(machine), since)
     for candidate in usable:
         if is_name(candidate.host):
             _look_up(port, machine, candidate)
@@ -44,6 +53,18 @@ def remember_rtt(transport: Transport) -> None:
         _rtts.move_to_end(host)
         if len(_rtts) > _MAX_REMEMBERED:
             _rtts.popitem(last=False)
+
+
+def _try_tcp(port: Port, weak: "ref[Machine]", since: float) -> None:
+    """With active candidates the agent checks the peer's passive ones, and the port dials."""
+    if (machine := weak()) is None or machine.reason:
+        return
+    path = transport_of(machine).path
+    if path is None or path.answered < since:
+        for rank, (host, _) in enumerate(port.addresses):
+            active = make_candidate(TcpAddress(host, DISCARD_PORT), rank=rank)
+            machine.add_local_candidate(active, port.now())
+        port.wake(machine)
 
 
 def _bind_loopback(port: Port, host: str) -> None:
