@@ -56,6 +56,8 @@ class Evidence:
     capture: list[Datagram] = field(default_factory=list)
     server_capture: list[Datagram] = field(default_factory=list)
     crossings: list[Crossing] = field(default_factory=list)
+    greeted: float | None = None
+    """Seconds from applying the answer until both sides were connected and had the greeting."""
     dropped: int = 0
     """Datagrams that the case's script dropped."""
     too_big: int = 0
@@ -130,7 +132,9 @@ class Director:
             await self._until(lambda: victim.state != "connecting", "the call to be refused", False)
             await self._linger()
             return
+        answered = self._network.now()
         await self._until(self._all_arrived, "the greetings")
+        evidence.greeted = self._network.now() - answered
         if case.script == "restart":
             await self._restart()
         if evidence.shared("channels"):

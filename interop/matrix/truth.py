@@ -34,6 +34,7 @@ class Truth:
     """How many of the messages that a side sent reached the other's application."""
     problem: str | None
     drops: tuple[Drop, ...]
+    greeted: float | None = None
 
     @classmethod
     def of(cls, evidence: Evidence) -> Self:
@@ -56,6 +57,7 @@ class Truth:
             arrived={side: len(evidence.status[other(side)].messages) for side in SIDES},
             problem=evidence.problem,
             drops=tuple(drops),
+            greeted=evidence.greeted,
         )
 
     @classmethod
