@@ -8,10 +8,11 @@ import contextlib
 import random
 from typing import NamedTuple
 
-from warp.dtls import Certificate, Connection, DtlsConfig, records
+from warp.dtls import Certificate, Connection, DtlsConfig, EarlyData, Psk, records
 from warp.dtls.fragments import Fragment
 from warp.dtls.messages import ClientHello, HandshakeMessage, MessageType, ServerHello
 from warp.dtls.protection import Protection, Protection13
+from warp.dtls.psk import OfferedPsks
 from warp.dtls.suites import SUITES
 from warp.wire import DecodeError, Reader, vector
 
@@ -26,15 +27,21 @@ class Stage(NamedTuple):
     """How many are delivered. The input takes the place of the next."""
     keyed: bool = False
     """Whether the input replaces only the part of that flight under handshake keys."""
+    psk: Psk | None = None
+    """With one and no flight delivered, the input is written under the keys of early data."""
 
 
 NEW, OLD, RETRY = DtlsConfig(), DtlsConfig(versions=("1.2",)), DtlsConfig(key_shares=())
 HYBRID, NIST = DtlsConfig(key_shares=("X25519MLKEM768",)), DtlsConfig(key_shares=("P-256",))
+PSK, EARLY = Psk(b"id", bytes(32)), Psk(b"id", bytes(32), max_early_data=100)
 STAGES = [
     *(Stage(config, flights) for config in (NEW, OLD) for flights in range(6)),
     *(Stage(config, flights) for config in (HYBRID, NIST) for flights in range(2)),
     *(Stage(RETRY, flights) for flights in range(1, 4)),
     *(Stage(NEW, flights, keyed=True) for flights in (1, 2)),
+    *(Stage(NEW, flights, psk=psk) for psk in (PSK, EARLY) for flights in range(4)),
+    *(Stage(RETRY, flights, psk=EARLY) for flights in range(1, 4)),
+    *(Stage(NEW, flights, keyed=True, psk=EARLY) for flights in (1, 2)),
 ]
 
 
@@ -73,7 +80,9 @@ def _step(target: Connection, writer: Protection, kind: int, content: bytes, now
             target.handle_timeout(now)
         else:
             datagram = content if kind == DATAGRAM else writer.seal(kind, content[:20000])
-            assert not target.receive(datagram, now) or target.peer_certificate
+            for payload in target.receive(datagram, now):
+                early = isinstance(payload, EarlyData)
+                assert target.early_data_accepted if early else target._exchange.verified
         assert all(len(datagram) <= MTU for datagram in _drain(target, now))
     except DecodeError as error:
         raise AssertionError("a connection let a DecodeError out") from error
@@ -96,6 +105,11 @@ def _reach(stage: Stage) -> tuple[Connection, Protection, list[tuple[int, bytes]
             mtu=MTU,
             entropy=random.Random(is_client).randbytes,
             keylog=log.append,
+            psk=stage.psk if is_client else None,
+            find_psk=None
+            if is_client
+            else lambda identity: stage.psk if identity == b"id" else None,
+            accept_early_data=None if is_client else lambda *_: True,
         )
         for is_client in (True, False)
     )
@@ -105,11 +119,14 @@ def _reach(stage: Stage) -> tuple[Connection, Protection, list[tuple[int, bytes]
         sender, target = target, sender
     flight = _drain(sender)
     if not stage.keyed:
-        return target, sender._epochs.writer, [(DATAGRAM, datagram) for datagram in flight]
+        early = sender._epochs.early if sender.is_client else None
+        writer = early.protection if early else sender._epochs.writer
+        return target, writer, [(DATAGRAM, datagram) for datagram in flight]
     *hello, protected = records.split_records(flight[0])
     for record in hello:
         target.receive(record.header + record.body, 0)
-    secret = bytes.fromhex(log[0 if sender.is_client else 1].split()[2])
+    label = "CLIENT_HANDSHAKE" if sender.is_client else "SERVER_HANDSHAKE"
+    secret = bytes.fromhex(next(line for line in log if line.startswith(label)).split()[2])
     keys = Protection13(SUITES[0x1301], secret, 2)
     opened = keys.open(protected)
     assert opened
@@ -118,6 +135,9 @@ def _reach(stage: Stage) -> tuple[Connection, Protection, list[tuple[int, bytes]
 
 def _decode_alone(body: bytes) -> None:
     """The tracer uses the codecs without a connection."""
+    with contextlib.suppress(DecodeError):
+        offered = OfferedPsks.decode(body)
+        assert OfferedPsks.decode(offered.encode()) == offered
     for kind in HandshakeMessage.__subclasses__():
         with contextlib.suppress(DecodeError):
             message = kind.decode(body)

@@ -30,7 +30,7 @@ class Call:
     """`is_client` is our role. `prepare` gets OpenSSL's context."""
 
     def __init__(
-        self, is_client, config=None, *, keys="P-256", prepare=None, mtu=1200, theirs=None
+        self, is_client, config=None, *, keys="P-256", prepare=None, mtu=1200, theirs=None, **psk
     ):
         theirs = theirs or certificate(keys)
         self.our_log, self.their_log, self.heard, self.received = [], [], [], []
@@ -42,6 +42,7 @@ class Call:
             fingerprints=[theirs.fingerprint()],
             keylog=self.our_log.append,
             mtu=mtu,
+            **psk,
         )
         context = SSL.Context(SSL.DTLS_METHOD)
         if theirs is not certificate(keys):  # A device's, which may be weak.

@@ -7,7 +7,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.dtls.link import VERSIONS, Link, certificate, connection
-from warp.dtls import Connected, DtlsConfig
+from warp.dtls import Connected, DtlsConfig, Psk
 from warp.dtls import messages as m
 from warp.dtls.extensions import Extension, encode_extensions, encode_ids, encode_use_srtp
 from warp.dtls.handshake import Handshake
@@ -18,10 +18,13 @@ CONFIGS = {
     "1.3": DtlsConfig(timeout=2),
     "retry": DtlsConfig(key_shares=(), timeout=2),
     "1.2": DtlsConfig(versions=("1.2",), timeout=2),
+    "psk": DtlsConfig(timeout=2),
+    "psk-retry": DtlsConfig(key_shares=(), timeout=2),
 }
+PSK = Psk(b"device 7", bytes(range(32)), max_early_data=100)
 HYBRID = DtlsConfig(key_shares=("X25519MLKEM768",), timeout=2)
 STRICT = replace(CONFIGS["1.2"], strict=True)
-COUNTS = {"1.3": (4, 6), "retry": (5, 7), "1.2": (5, 6)}
+COUNTS = {"1.3": (4, 6), "retry": (5, 7), "1.2": (5, 6), "psk": (2, 3), "psk-retry": (3, 4)}
 EVERY_MESSAGE = [
     pytest.param(name, sender, index, id=f"{name}-{'client' if sender else 'server'}-{index}")
     for name, counts in COUNTS.items()
@@ -35,7 +38,12 @@ versions = pytest.mark.parametrize("version", VERSIONS)
 
 def run(name):
     config = {**CONFIGS, "hybrid": HYBRID, "strict": STRICT}[name]
-    return Link(connection(CLIENT, config), connection(SERVER, config)).run()
+    if "psk" not in name:
+        return Link(connection(CLIENT, config), connection(SERVER, config)).run()
+    hooks = {"find_psk": {PSK.identity: PSK}.get, "accept_early_data": lambda *_: True}
+    link = Link(connection(CLIENT, config, psk=PSK), connection(SERVER, config, **hooks))
+    link.send(link.client, link.client.protect(b"early", early=True))
+    return link.run()
 
 
 def victim(link, sender):
@@ -71,7 +79,9 @@ def test_altering_any_message_fails(monkeypatch, name, sender, index):
                 handshake.outgoing[-1] = writer, raw._replace(body=bytes(body))
 
         monkeypatch.setattr(Handshake, "send", send)
-        victim(run(name), sender)
+        link = run(name)
+        victim(link, sender)
+        assert not link.payloads[link.server] or (sender, index) != (CLIENT, 0)
 
 
 @pytest.mark.parametrize(("name", "sender", "index"), EVERY_MESSAGE)
@@ -169,6 +179,22 @@ LIES = [
     ("1.3", SERVER, m.Certificate13, fields(chain=()), "no certificate"),
     ("1.3", SERVER, m.CertificateVerify, fields(scheme=0x0804), "may not sign"),
     ("1.3", SERVER, m.Finished, fields(verify_data=bytes(32)), "Finished is wrong"),
+    ("psk", CLIENT, CH, fields(random=bytes(32)), "binder is wrong"),
+    ("psk", CLIENT, CH, extension(X.EARLY_DATA, None), "binder is wrong"),
+    ("psk", CLIENT, CH, extension(0x7777, b""), "not the ClientHello's last"),
+    ("psk", CLIENT, CH, extension(X.PSK_KEY_EXCHANGE_MODES, None), "lacks psk_key_exchange"),
+    ("psk", CLIENT, CH, extension(X.PRE_SHARED_KEY, bytes(4)), "malformed"),
+    ("psk", CLIENT, CH, extension(X.KEY_SHARE, None), "lacks key_share"),
+    ("psk", CLIENT, m.Finished, fields(verify_data=bytes(32)), "Finished is wrong"),
+    ("psk", SERVER, SH, extension(X.PRE_SHARED_KEY, b"\0\1"), "PSK that was not offered"),
+    ("psk", SERVER, SH, fields(suite=0x1302), "does not fit"),
+    ("psk", SERVER, SH, extension(X.KEY_SHARE, None), "no key share"),
+    ("psk", SERVER, SH, extension(X.EARLY_DATA, b""), "wrong message"),
+    ("psk", SERVER, EE, extension(X.EARLY_DATA, b"x"), "cannot have read"),
+    ("psk", SERVER, m.Finished, fields(verify_data=bytes(32)), "Finished is wrong"),
+    ("psk-retry", CLIENT, CH, second(extension(X.PRE_SHARED_KEY, None)), "no longer offers"),
+    ("psk-retry", CLIENT, CH, second(extension(X.EARLY_DATA, b"")), "offers early data"),
+    ("psk-retry", SERVER, EE, extension(X.EARLY_DATA, b""), "42 was not offered"),
     ("hybrid", SERVER, SH, extension(X.KEY_SHARE, b"\x11\xec\0\1x"), "is invalid"),
     ("hybrid", SERVER, SH, extension(X.KEY_SHARE, b"\x11\xec\4\x60" + bytes(1120)), "is invalid"),
     ("retry", CLIENT, CH, second(share(0x17, b"x")), "lacks the X25519 share"),
@@ -284,7 +310,7 @@ def test_a_needless_fallback_is_refused(monkeypatch):
     assert "inappropriate_fallback" in link.client.reason.message
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", ["1.3", "retry", "1.2"])
 def test_unknown_values_are_skipped(monkeypatch, name):
     def grease(hello):
         extensions = {0x1A1A: b"?", **hello.extensions}

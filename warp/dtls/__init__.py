@@ -1,4 +1,4 @@
-"""DTLS 1.3 (RFC 9147) and 1.2 (RFC 6347), sans-IO, with peers pinned by fingerprint.
+"""DTLS 1.3 (RFC 9147) and 1.2 (RFC 6347), sans-IO, with peers known by fingerprint or PSK.
 
 From the wire up: `records` and `protection`; `fragments` and `flights`; `messages` and
 `schedule`; one handshake for each role and version; `exchange`, which runs them; `connection`.
@@ -11,21 +11,36 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from warp.dtls.certificate import Certificate
     from warp.dtls.config import DtlsConfig
-    from warp.dtls.connection import Connected, Connection, EarlyWritable, Outcome, SrtpKeys
+    from warp.dtls.connection import (
+        Connected,
+        Connection,
+        EarlyData,
+        EarlyWritable,
+        Outcome,
+        SrtpKeys,
+    )
     from warp.dtls.flights import Transmission
+    from warp.dtls.psk import Psk
 
 __all__ = [
     "Certificate",
     "Connected",
     "Connection",
     "DtlsConfig",
+    "EarlyData",
     "EarlyWritable",
     "Outcome",
+    "Psk",
     "SrtpKeys",
     "Transmission",
 ]
 
-_HOMES = {"Certificate": "certificate", "DtlsConfig": "config", "Transmission": "flights"}
+_HOMES = {
+    "Certificate": "certificate",
+    "DtlsConfig": "config",
+    "Psk": "psk",
+    "Transmission": "flights",
+}
 
 
 def __getattr__(name: str) -> Any:

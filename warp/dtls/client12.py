@@ -53,10 +53,10 @@ def run(
     request = message if isinstance(message, CertificateRequest12) else None
     if request:
         yield from expect(ServerHelloDone)
-        key_type = handshake.certificate.kind.type
+        key_type = handshake.require_certificate().kind.type
         if CERTIFICATE_TYPES[key_type] not in request.key_types:
             raise incompatible(f"the server does not accept an {key_type} certificate")
-        handshake.send(Certificate12((handshake.certificate.der,)))
+        handshake.send(Certificate12((handshake.require_certificate().der,)))
     public, shared_secret = handshake.answer_share(group, exchange.public)
     handshake.send(ClientKeyExchange(public))
     keyed = Handshake12(handshake, suite, shared_secret, answer.random)

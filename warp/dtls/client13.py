@@ -7,10 +7,13 @@ ClientHello              -->
                               Certificate, CertificateVerify, Finished
 [Certificate, CertificateVerify], Finished  -->
                          <--  ACK
+
+With a pre-shared key there are no certificates; `early` has that diagram.
 """
 
 from dataclasses import replace
 
+from warp.dtls import early
 from warp.dtls.alerts import Abort, Alert, illegal
 from warp.dtls.common13 import Handshake13
 from warp.dtls.extensions import Extension, decode_ids, encode_extensions
@@ -28,8 +31,9 @@ from warp.dtls.suites import Suite
 
 MAX_COOKIE_SIZE = 8192
 
-_IN_HELLO = {Extension.SUPPORTED_VERSIONS, Extension.KEY_SHARE}
-_ENCRYPTED = {Extension.SUPPORTED_GROUPS, Extension.USE_SRTP}
+_IN_RETRY = {Extension.SUPPORTED_VERSIONS, Extension.KEY_SHARE, Extension.COOKIE}
+_IN_HELLO = {Extension.SUPPORTED_VERSIONS, Extension.KEY_SHARE, Extension.PRE_SHARED_KEY}
+_ENCRYPTED = {Extension.SUPPORTED_GROUPS, Extension.USE_SRTP, Extension.EARLY_DATA}
 
 
 def run(
@@ -38,51 +42,89 @@ def run(
     hello: ClientHello,
     answer: ServerHello,
     shares: dict[int, Share],
+    psk: early.Candidate | None,
 ) -> Steps[Verified]:
     if answer.is_retry:
         retry = answer
-        shares = _send_second_hello(handshake, suite, hello, retry, shares)
+        handshake.epochs.early = None
+        hello, shares = _second_hello(handshake, early.without_offer(hello), retry, shares)
+        handshake.transcript.collapse_first_hello(suite)
+        if psk and psk.fits(suite):
+            hello = early.send_hello(handshake, hello, psk)
+        else:
+            handshake.send(hello)
         answer = yield from expect(ServerHello)
         if answer.is_retry:
             raise Abort(Alert.UNEXPECTED_MESSAGE, "the server sent a second HelloRetryRequest")
         if _choices(answer) != _choices(retry):
             raise illegal("the ServerHello contradicts the HelloRetryRequest")
-    keyed = Handshake13(handshake, suite, _shared_secret(handshake, hello, answer, shares))
+    shared_secret = _shared_secret(handshake, hello, answer, shares)
+    psk = _selected_psk(answer, suite, psk)
+    if psk is None:
+        handshake.require_certificate()
+    keyed = Handshake13(handshake, suite, shared_secret, psk)
 
     encrypted = yield from expect(EncryptedExtensions)
     check_extensions(encrypted.extensions, hello.extensions, _ENCRYPTED)
     handshake.accept_srtp(encrypted.extensions)
+    if not (early_data := _takes_early_data(encrypted, suite, psk)):
+        handshake.epochs.early = None
     schemes = None
-    message = yield from expect(CertificateRequest13, Certificate13)
-    if isinstance(message, CertificateRequest13):
-        schemes = _requested_schemes(message)
-        message = yield from expect(Certificate13)
-    assert isinstance(message, Certificate13)
-    verified = yield from keyed.verify_peer(message)
+    verified: Verified
+    if psk:
+        verified = yield from keyed.verify_by_psk()
+        handshake.negotiated.psk_identity = verified.identity
+        handshake.negotiated.early_data_accepted = early_data
+    else:
+        message = yield from expect(CertificateRequest13, Certificate13)
+        if isinstance(message, CertificateRequest13):
+            schemes = _requested_schemes(message)
+            message = yield from expect(Certificate13)
+        assert isinstance(message, Certificate13)
+        verified = yield from keyed.verify_by_certificate(message)
 
     ours, theirs = keyed.application_keys()
     if schemes is not None:
         keyed.send_certificate(schemes)
     keyed.send_finished()
-    handshake.epochs.writer = ours
+    handshake.epochs.writer, handshake.epochs.early = ours, None
     handshake.epochs.read_with(theirs)
     return verified
+
+
+def _selected_psk(
+    answer: ServerHello, suite: Suite, offered: early.Candidate | None
+) -> early.Candidate | None:
+    """RFC 8446 §4.2.11."""
+    selected = answer.extensions.get(Extension.PRE_SHARED_KEY)
+    if selected is None:
+        return None
+    if selected != bytes(2) or offered is None or not offered.fits(suite):
+        raise illegal(
+            "the server chose a PSK that was not offered, or a suite that does not fit it"
+        )
+    return offered
+
+
+def _takes_early_data(
+    encrypted: EncryptedExtensions, suite: Suite, psk: early.Candidate | None
+) -> bool:
+    """RFC 8446 §4.2.10."""
+    value = encrypted.extensions.get(Extension.EARLY_DATA)
+    if value is not None and (value or psk is None or psk.suite != suite):
+        raise illegal("the server accepts early data that it cannot have read")
+    return value is not None
 
 
 def _choices(answer: ServerHello) -> tuple[int, ...]:
     return answer.version, answer.legacy_version, answer.suite, answer.compression
 
 
-def _send_second_hello(
-    handshake: Handshake,
-    suite: Suite,
-    hello: ClientHello,
-    retry: ServerHello,
-    shares: dict[int, Share],
-) -> dict[int, Share]:
-    """RFC 8446 §4.1.4. Returns the shares that are now on offer."""
-    offered = {*hello.extensions, Extension.COOKIE}
-    check_extensions(retry.extensions, offered, {*_IN_HELLO, Extension.COOKIE})
+def _second_hello(
+    handshake: Handshake, hello: ClientHello, retry: ServerHello, shares: dict[int, Share]
+) -> tuple[ClientHello, dict[int, Share]]:
+    """RFC 8446 §4.1.4. Also returns the shares that are now on offer."""
+    check_extensions(retry.extensions, {*hello.extensions, Extension.COOKIE}, _IN_RETRY)
     extensions = dict(hello.extensions)
     if wanted := retry.key_share:
         group = handshake.accept_group(wanted[0], hello, "1.3")
@@ -96,9 +138,7 @@ def _send_second_hello(
         extensions[Extension.COOKIE] = cookie
     if extensions == hello.extensions or retry.session_id:
         raise illegal("the HelloRetryRequest asks for no change, or has a session id")
-    handshake.transcript.collapse_first_hello(suite)
-    handshake.send(replace(hello, extensions=extensions))
-    return shares
+    return replace(hello, extensions=extensions), shares
 
 
 def _shared_secret(

@@ -3,12 +3,13 @@
 from collections.abc import Collection
 
 from warp.dtls.alerts import Abort, Alert, illegal
+from warp.dtls.early import Candidate
 from warp.dtls.epochs import APPLICATION_EPOCH, HANDSHAKE_EPOCH
 from warp.dtls.handshake import Handshake, Steps, expect
 from warp.dtls.messages import Certificate13, CertificateVerify, Finished
 from warp.dtls.proofs import (
     ByCertificate,
-    Verified,
+    ByPsk,
     verify_finished,
     verify_signature,
 )
@@ -20,10 +21,13 @@ from warp.dtls.suites import Suite
 class Handshake13:
     """A handshake from its ServerHello on. Making one switches to the handshake keys."""
 
-    def __init__(self, handshake: Handshake, suite: Suite, shared_secret: bytes) -> None:
+    def __init__(
+        self, handshake: Handshake, suite: Suite, shared_secret: bytes, psk: Candidate | None
+    ) -> None:
         self._handshake = handshake
         self._suite = suite
-        early = EarlySecret.without_psk(suite)
+        self._psk = psk
+        early = psk.secret if psk else EarlySecret.without_psk(suite)
         self._secret = early.advance(suite, shared_secret, handshake.transcript.hash(suite))
         client, server = self._secret.client, self._secret.server
         handshake.log_secret("CLIENT_HANDSHAKE_TRAFFIC_SECRET", client)
@@ -35,13 +39,21 @@ class Handshake13:
     def send_certificate(self, schemes: Collection[int]) -> None:
         """Certificate and CertificateVerify."""
         handshake = self._handshake
-        handshake.send(Certificate13((handshake.certificate.der,)))
+        handshake.send(Certificate13((handshake.require_certificate().der,)))
         handshake.send(handshake.sign(schemes, self._signed(client=handshake.is_client), "1.3"))
 
     def send_finished(self) -> None:
         self._handshake.send(Finished(self._finished(self._ours)))
 
-    def verify_peer(self, certificate: Certificate13) -> Steps[Verified]:
+    def verify_by_psk(self) -> Steps[ByPsk]:
+        """Await the peer's Finished, which is all the proof that a PSK needs."""
+        if self._psk is None:
+            raise AssertionError("without a PSK in the key schedule, a Finished proves nothing")
+        expected = self._finished(self._theirs)
+        finished = verify_finished((yield from expect(Finished)), expected)
+        return ByPsk(self._psk.psk.identity, finished)
+
+    def verify_by_certificate(self, certificate: Certificate13) -> Steps[ByCertificate]:
         """Check the peer's Certificate, then await its CertificateVerify and Finished."""
         handshake = self._handshake
         if certificate.context:

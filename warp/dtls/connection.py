@@ -9,8 +9,10 @@ After `receive`, `handle_timeout`, `update_keys` or `close`, and once at the sta
     handshaking --> early writable --> connected --> closed, which any state can reach
          +---------------------------------^
 
-Only a DTLS 1.3 server is early writable. `Exchange` runs the handshake, and only its `verified`
-leads to connected. Records of the application that come before that are held, not delivered.
+A DTLS 1.3 server is early writable from its Finished on. A client whose PSK allows early data
+starts so, and falls back to handshaking if the server declines. `Exchange` runs the handshake, and
+only its `verified` leads to connected. Until then the application's records are held, but for the
+early data that a server has accepted.
 """
 
 import math
@@ -25,11 +27,15 @@ from warp.dtls import records
 from warp.dtls.alerts import FATAL, WARNING, Abort, Alert, alert_name
 from warp.dtls.certificate import Certificate
 from warp.dtls.config import DtlsConfig
-from warp.dtls.epochs import APPLICATION_EPOCH, HANDSHAKE_EPOCH, Epochs
+from warp.dtls.epochs import APPLICATION_EPOCH, EARLY_EPOCH, HANDSHAKE_EPOCH, EarlyKeys, Epochs
 from warp.dtls.exchange import Exchange
 from warp.dtls.flights import Transmission
 from warp.dtls.handshake import Handshake, Negotiated
+from warp.dtls.proofs import ByCertificate
+from warp.dtls.protection import Opened, Protection
+from warp.dtls.psk import AcceptEarlyData, FindPsk, Psk
 from warp.dtls.records import APPLICATION_DATA, MAX_PLAINTEXT, Record, RecordNumber, split_records
+from warp.dtls.schedule import Exporter13, Schedule12
 from warp.dtls.suites import SRTP_PROFILES, Version
 from warp.parameters import Fingerprint
 from warp.reason import Closed, Reason, StateError
@@ -44,6 +50,8 @@ MAX_RECORDS = int(2**24.5)
 DTLS 1.3 key, and closes a DTLS 1.2 connection."""
 PLAINTEXT_ALERT_GRACE = 3
 """Retransmission timeouts in which the handshake can still prove a plaintext alert false."""
+EARLY_DATA_GRACE = 3
+"""Retransmission timeouts for which a connected server still reads early data (RFC 9147 §5.6)."""
 
 _SRTP_LABEL = b"EXTRACTOR-dtls_srtp"
 _DEFAULT_CONFIG = DtlsConfig()
@@ -52,12 +60,13 @@ _CLOSED = Reason("closed", "this side closed the connection", error=False)
 
 @dataclass(frozen=True, slots=True)
 class EarlyWritable:
-    """A DTLS 1.3 server has sent its Finished, and can `protect(early=True)`."""
+    """`protect(early=True)` works: a DTLS 1.3 server has sent its Finished, or a client has a PSK
+    that allows early data."""
 
 
 @dataclass(frozen=True, slots=True)
 class Connected:
-    """The peer's fingerprint, signature and Finished are verified."""
+    """The peer's fingerprint, signature and Finished are verified; or its Finished by the PSK."""
 
 
 Event = EarlyWritable | Connected | Closed
@@ -72,6 +81,13 @@ class SrtpKeys:
     remote: bytes = field(repr=False)
 
 
+class EarlyData(bytes):
+    """A payload that a client sent before the server's answer. Whoever saw it on its way can have
+    replayed it, to this server or another (RFC 8446 §8)."""
+
+    __slots__ = ()
+
+
 class Outcome(NamedTuple):
     """What one datagram did."""
 
@@ -80,7 +96,7 @@ class Outcome(NamedTuple):
     accepted: bool
     """A record was new and useful, be it a plaintext one of the handshake."""
     authentic: bool
-    """A record decrypted and was no replay."""
+    """A record decrypted and was no replay. Early data does not count, since it may be one."""
     control: bool
     """An authentic record was not application data, so there may be something to poll."""
 
@@ -91,6 +107,8 @@ class Connection:
     __slots__ = (
         "_closing",
         "_config",
+        "_controls",
+        "_early_expiry",
         "_epochs",
         "_events",
         "_exchange",
@@ -111,20 +129,35 @@ class Connection:
         self,
         *,
         is_client: bool,
-        certificate: Certificate,
-        fingerprints: Sequence[Fingerprint],
+        certificate: Certificate | None = None,
+        fingerprints: Sequence[Fingerprint] = (),
         config: DtlsConfig = _DEFAULT_CONFIG,
         mtu: int = 1200,
         rtt: RttEstimator | None = None,
         entropy: Entropy = os.urandom,
         keylog: Callable[[str], None] | None = None,
+        psk: Psk | None = None,
+        find_psk: FindPsk | None = None,
+        accept_early_data: AcceptEarlyData | None = None,
     ) -> None:
-        """`fingerprints` pin the peer. `keylog` gets SSLKEYLOGFILE lines, without a newline."""
+        """`fingerprints` pin the peer. `keylog` gets SSLKEYLOGFILE lines, without a newline.
+        A client may offer a `psk`, which a server gets from `find_psk(identity)`. The server takes
+        early data if `accept_early_data(psk, binder)` says so. Without a `certificate` there is
+        nothing to fall back on."""
         _check_mtu(mtu)
+        if (find_psk or accept_early_data) if is_client else psk:
+            raise ValueError("psk is for a client; find_psk and accept_early_data for a server")
+        if not (certificate or psk or find_psk):
+            raise ValueError("a connection needs a certificate, a psk or find_psk")
+        if accept_early_data and not find_psk:
+            raise ValueError("accept_early_data needs find_psk")
+        if psk and not (psk.suite in config.suites and "1.3" in config.usable_versions()):
+            raise ValueError(f"the psk needs DTLS 1.3 with {psk.suite}, which config leaves out")
         self.is_client = is_client
         self.connected = False
         self.early_writable = False
-        """True from `EarlyWritable` until the connection closes."""
+        """True from `EarlyWritable` until the connection closes, or a client has the answer to its
+        early data."""
         self.reason: Reason | None = None
         """Why the connection closed, once it has."""
         self.accepted = 0
@@ -142,17 +175,25 @@ class Connection:
         self._plaintext_alert: tuple[float, Reason] | None = None
         """When to believe it, and what it said."""
         self._forgeries = 0
+        self._controls = 0
+        self._early_expiry = math.inf
         handshake = Handshake(
             is_client=is_client,
             config=config,
             certificate=certificate,
             fingerprints=tuple(fingerprints),
+            psk=psk,
+            find_psk=find_psk,
+            accept_early_data=accept_early_data,
             entropy=entropy,
             keylog=keylog,
             epochs=self._epochs,
             negotiated=self._negotiated,
         )
         self._exchange = Exchange(handshake, mtu, self._rtt)
+        if self._epochs.early:
+            self.early_writable = True
+            self._events.append(EarlyWritable())
 
     @property
     def version(self) -> Version | None:
@@ -172,7 +213,7 @@ class Connection:
 
     @property
     def peer_certificate(self) -> x509.Certificate | None:
-        """None until the peer is verified, and if `cryptography` cannot parse the certificate."""
+        """None until the peer is verified, with a PSK, and if `cryptography` cannot parse it."""
         try:
             return x509.load_der_x509_certificate(self.peer_der) if self.peer_der else None
         except (ValueError, x509.InvalidVersion):
@@ -182,7 +223,29 @@ class Connection:
     def peer_der(self) -> bytes | None:
         """The verified peer's certificate as it came."""
         verified = self._exchange.verified
-        return verified.signature.der if verified else None
+        return verified.signature.der if isinstance(verified, ByCertificate) else None
+
+    @property
+    def psk_identity(self) -> bytes | None:
+        """Of the PSK that the peer has shown it holds. A server knows at `EarlyWritable`."""
+        return self._negotiated.psk_identity
+
+    @property
+    def early_data_accepted(self) -> bool:
+        """A client knows at `Connected`. If it is False then, no early data was read by this
+        server's connection, and the client may send it again."""
+        return self._negotiated.early_data_accepted
+
+    @property
+    def early_data_room(self) -> int:
+        """The bytes of early data that a client can still `protect`."""
+        return self._epochs.early.room if self.is_client and self._epochs.early else 0
+
+    @property
+    def writable(self) -> bool:
+        """Whether `protect` works without `early`: only the right peer could read the record. That
+        is so once connected, and from `EarlyWritable` on for a server that has taken a PSK."""
+        return self.connected or (self.early_writable and self.psk_identity is not None)
 
     @property
     def mtu(self) -> int:
@@ -198,19 +261,23 @@ class Connection:
     def protect(self, data: bytes, *, early: bool = False) -> bytes:
         """One record, to be sent as one datagram. It is at most 37 bytes longer than `data`.
 
-        With `early=True` a DTLS 1.3 server may write to a client that it has not yet verified.
+        With `early=True` a DTLS 1.3 server may write to a client that it has not yet verified, and
+        a client may write early data, which can be replayed.
         """
-        if not (self.connected or (early and self.early_writable)):
-            raise StateError(f"cannot send: {self.reason or 'the peer is not yet verified'}")
         if len(data) > MAX_PLAINTEXT:
             raise ValueError(f"a record holds at most {MAX_PLAINTEXT} bytes")
+        if not self.connected:
+            if not (self.writable or (early and self.early_writable)):
+                raise StateError(f"cannot send: {self.reason or 'the peer is not yet verified'}")
+            if self.is_client:
+                return self._protect_early_data(data)
         writer = self._epochs.writer
         if writer.sequence >= MAX_RECORDS and writer.wears_out:
             raise StateError("cannot send: the key is used up; poll more often")
         return writer.seal(APPLICATION_DATA, data)
 
     def receive(self, datagram: bytes, now: float) -> list[bytes]:
-        """Returns the application's payloads: none before the peer is verified."""
+        """Returns the application's payloads: none before the peer is verified, but `EarlyData`."""
         payloads: list[bytes] = []
         try:
             for record in split_records(datagram):
@@ -219,14 +286,17 @@ class Connection:
             pass  # RFC 9147 §4.5.2: what is not a record is dropped in silence.
         except Abort as abort:
             self._close(abort.reason, abort.alert)
+        except Exception as error:  # From one of the caller's hooks; the handshake cannot resume.
+            self._close(Reason("dtls-internal-error", repr(error)), Alert.INTERNAL_ERROR)
+            raise
         return payloads
 
     def process(self, datagram: bytes, now: float) -> Outcome:
         """`receive`, for a caller that also has to know what the datagram proved."""
-        accepted, authenticated = self.accepted, self.authenticated
+        accepted, authenticated, controls = self.accepted, self.authenticated, self._controls
         payloads = self.receive(datagram, now)
-        authentic = self.authenticated - authenticated
-        fields = payloads, self.accepted > accepted, authentic > 0, authentic > len(payloads)
+        authentic = self.authenticated > authenticated
+        fields = payloads, self.accepted > accepted, authentic, self._controls > controls
         return tuple.__new__(Outcome, fields)  # Half the cost of `Outcome(...)`, for every packet.
 
     def poll_event(self) -> Event | None:
@@ -258,12 +328,14 @@ class Connection:
     def next_deadline(self) -> float | None:
         if self.reason:
             return None
-        deadline = min(self._exchange.next_deadline(), self._give_up_time())
+        deadline = min(self._exchange.next_deadline(), self._give_up_time(), self._early_expiry)
         return None if deadline == math.inf else deadline
 
     def handle_timeout(self, now: float) -> None:
         if self.reason:
             return
+        if now >= self._early_expiry:
+            self._epochs.early, self._early_expiry = None, math.inf
         if now >= self._give_up_time():
             alert = self._plaintext_alert
             self._close(alert[1] if alert else self._timeout_reason(), None)
@@ -273,9 +345,8 @@ class Connection:
     def export_keying_material(
         self, label: bytes | str, length: int, context: bytes | None = None
     ) -> bytes:
-        """RFC 5705 and RFC 8446 §7.5. Available once connected, or early writable."""
-        exporter = self._negotiated.exporter
-        if exporter is None or not (self.connected or self.early_writable):
+        """RFC 5705 and RFC 8446 §7.5. Available once connected, or as an early writable server."""
+        if (exporter := self._exporter) is None:
             raise StateError(f"no keys to export: {self.reason or 'the handshake is not done'}")
         label = label.encode() if isinstance(label, str) else label
         if not (0 < len(label) < 250 and 0 < length <= 255 * 32 and len(context or b"") < 2**16):
@@ -287,7 +358,7 @@ class Connection:
     def srtp_keys(self) -> SrtpKeys | None:
         """None before there are keys, and if no profile was agreed (RFC 5764 §4.2)."""
         profile = self._negotiated.srtp_profile
-        if profile is None or not (self.connected or self.early_writable):
+        if profile is None or not self._exporter:
             return None
         key, salt = SRTP_PROFILES[profile]
         block = self.export_keying_material(_SRTP_LABEL, 2 * (key + salt))
@@ -310,6 +381,19 @@ class Connection:
             started = self._expiry < math.inf or self.accepted
             self._close(_CLOSED, Alert.CLOSE_NOTIFY if started else None)
 
+    @property
+    def _exporter(self) -> Exporter13 | Schedule12 | None:
+        """DTLS 1.2 has one before its peer is verified, which must not be used."""
+        return self._negotiated.exporter if self.connected or self.early_writable else None
+
+    def _protect_early_data(self, data: bytes) -> bytes:
+        early = self._epochs.early
+        assert early
+        if len(data) > early.room:
+            raise StateError(f"cannot send: the PSK allows {early.room} more bytes of early data")
+        early.room -= len(data)
+        return early.protection.seal(APPLICATION_DATA, data)
+
     def _receive_record(self, record: Record, payloads: list[bytes], now: float) -> None:
         if self.reason:
             return
@@ -317,21 +401,17 @@ class Connection:
         if reader is None:
             if record.epoch == 0 and record.sequence is not None:
                 self._receive_plaintext(record, (0, record.sequence), payloads, now)
+            elif record.epoch == EARLY_EPOCH and self._epochs.early and not self.is_client:
+                self._receive_early_data(record, self._epochs.early, payloads)
             elif not self.connected:
                 self._epochs.hold(record)
             return
         if not self.connected and record.content_type == APPLICATION_DATA:
             self._epochs.hold(record)  # DTLS 1.2 has one epoch for Finished and for data.
             return
-        opened = reader.open(record)
-        if opened is None:
-            self._forgeries += 1
-            if self._forgeries >= MAX_FORGERIES:
-                raise Abort(Alert.BAD_RECORD_MAC, "too many records were forged", "dtls-key-limit")
+        if (opened := self._open(record, reader)) is None:
             return
         content_type, content, sequence = opened
-        if len(content) > MAX_PLAINTEXT:
-            raise Abort(Alert.RECORD_OVERFLOW, f"a record holds more than {MAX_PLAINTEXT} bytes")
         fresh = reader.admit(sequence)
         self.authenticated += fresh
         if content_type == APPLICATION_DATA and reader.epoch != HANDSHAKE_EPOCH:
@@ -339,6 +419,7 @@ class Connection:
                 self.accepted += 1
                 payloads.append(content)
             return
+        self._controls += fresh
         self._plaintext_alert = None
         try:
             if content_type == records.HANDSHAKE:
@@ -347,6 +428,29 @@ class Connection:
                 self._receive_control(content_type, content, reader.epoch, now)
         except DecodeError as error:
             raise Abort(Alert.DECODE_ERROR, f"a record is malformed: {error}") from error
+
+    def _open(self, record: Record, reader: Protection) -> Opened | None:
+        opened = reader.open(record)
+        if opened is None:
+            self._forgeries += 1
+            if self._forgeries >= MAX_FORGERIES:
+                raise Abort(Alert.BAD_RECORD_MAC, "too many records were forged", "dtls-key-limit")
+        elif len(opened[1]) > MAX_PLAINTEXT:
+            raise Abort(Alert.RECORD_OVERFLOW, f"a record holds more than {MAX_PLAINTEXT} bytes")
+        return opened
+
+    def _receive_early_data(self, record: Record, early: EarlyKeys, payloads: list[bytes]) -> None:
+        """Its keys owe nothing to this server's hello, so it shows no one to be alive, and it may
+        carry nothing but data."""
+        if (opened := self._open(record, early.protection)) is None:
+            return
+        content_type, content, sequence = opened
+        if content_type == APPLICATION_DATA and early.protection.admit(sequence):
+            early.room -= len(content)
+            if early.room < 0:  # RFC 8446 §4.6.1
+                raise Abort(Alert.UNEXPECTED_MESSAGE, "more early data came than the PSK allows")
+            self.accepted += 1
+            payloads.append(EarlyData(content))
 
     def _receive_plaintext(
         self, record: Record, number: RecordNumber, payloads: list[bytes], now: float
@@ -364,8 +468,7 @@ class Connection:
                 and self._exchange.flight
                 and not (self.authenticated or self._plaintext_alert)
             ):
-                wait = max(self._rtt.timeout, self._config.min_retransmit)
-                self._plaintext_alert = now + PLAINTEXT_ALERT_GRACE * wait, reason
+                self._plaintext_alert = now + PLAINTEXT_ALERT_GRACE * self._timeout(), reason
 
     def _receive_handshake(
         self, content: bytes, number: RecordNumber, fresh: bool, payloads: list[bytes], now: float
@@ -376,8 +479,12 @@ class Connection:
         if exchange.received == received or self.connected:
             return
         self._plaintext_alert = None
+        if self.is_client and epochs.early is None:
+            self.early_writable = False
         if exchange.verified:
             self.connected = True
+            if epochs.early:
+                self._early_expiry = now + EARLY_DATA_GRACE * self._timeout()
             self._events.append(Connected())
         elif epochs.writer.epoch == APPLICATION_EPOCH and not self.early_writable:
             self.early_writable = True
@@ -406,6 +513,9 @@ class Connection:
             return None
         message = f"the peer gave up with {alert_name(description)}"
         return Reason("dtls-alert", message, remote=True)
+
+    def _timeout(self) -> float:
+        return max(self._rtt.timeout, self._config.min_retransmit)
 
     def _give_up_time(self) -> float:
         if self.connected:

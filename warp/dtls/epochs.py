@@ -1,18 +1,30 @@
 """Which keys a connection writes and reads with now, and the records that await theirs."""
 
-from warp.dtls.protection import Protection
+from dataclasses import dataclass
+
+from warp.dtls.protection import Protection, Protection13
 from warp.dtls.records import EPOCH_BITS, Record
 
+EARLY_EPOCH = 1
 HANDSHAKE_EPOCH = 2
 APPLICATION_EPOCH = 3
-"""DTLS 1.3's first two protected epochs (RFC 9147 §6.1). DTLS 1.2 has only epoch 1."""
+"""DTLS 1.3's first protected epochs (RFC 9147 §6.1). DTLS 1.2 has only an epoch 1 of its own."""
 
 MAX_HELD_RECORDS = 64
 MAX_HELD_BYTES = 65536
 
 
+@dataclass(slots=True)
+class EarlyKeys:
+    """Epoch 1 of DTLS 1.3. It runs beside the others, from client to server only."""
+
+    protection: Protection13
+    room: int
+    """What is left of `Psk.max_early_data`."""
+
+
 class Epochs:
-    __slots__ = ("_held", "_readers", "read_epoch", "writer")
+    __slots__ = ("_held", "_readers", "early", "read_epoch", "writer")
 
     def __init__(self) -> None:
         self.clear()
@@ -20,6 +32,8 @@ class Epochs:
     def clear(self) -> None:
         """Have no keys, as at the start."""
         self.writer = Protection()
+        self.early: EarlyKeys | None = None
+        """While a client may write early data, or a server reads it."""
         self.read_epoch = 0
         """The newest that can be read."""
         self._readers: dict[int, Protection] = {}

@@ -19,6 +19,7 @@ from warp.dtls.fragments import RawMessage
 from warp.dtls.groups import Group, Share
 from warp.dtls.messages import CertificateVerify, ClientHello, HandshakeMessage
 from warp.dtls.proofs import PinnedCertificate, verify_certificate
+from warp.dtls.psk import AcceptEarlyData, FindPsk, Psk
 from warp.dtls.schedule import Exporter13, Schedule12
 from warp.dtls.signatures import SCHEMES
 from warp.dtls.suites import Suite, Version
@@ -51,6 +52,9 @@ class Negotiated:
     group: Group | None = None
     srtp_profile: int | None = None
     exporter: Exporter13 | Schedule12 | None = None
+    psk_identity: bytes | None = None
+    """Set once the peer has shown that it holds the key."""
+    early_data_accepted: bool = False
     legacy_master_secret: bool = False
     """DTLS 1.2 without RFC 7627."""
 
@@ -59,8 +63,11 @@ class Negotiated:
 class Handshake:
     is_client: bool
     config: DtlsConfig
-    certificate: Certificate
+    certificate: Certificate | None
     fingerprints: Sequence[Fingerprint]
+    psk: Psk | None
+    find_psk: FindPsk | None
+    accept_early_data: AcceptEarlyData | None
     entropy: Entropy
     keylog: Callable[[str], None] | None
     epochs: Epochs
@@ -70,6 +77,14 @@ class Handshake:
     outgoing: list[Outgoing] = field(default_factory=list)
     """What has been sent since the last wait. It leaves as one flight."""
     next_sequence: int = 0
+
+    def require_certificate(self) -> Certificate:
+        """Ours. A side without one can go on only by PSK."""
+        if self.certificate is None:
+            problem = "the server did not take the PSK" if self.is_client else "no PSK is in common"
+            alert = Alert.HANDSHAKE_FAILURE if self.is_client else Alert.UNKNOWN_PSK_IDENTITY
+            raise incompatible(f"{problem}, and this side has no certificate", alert)
+        return self.certificate
 
     def send(self, message: HandshakeMessage) -> None:
         raw = RawMessage(message.TYPE, self.next_sequence, message.encode())
@@ -83,18 +98,21 @@ class Handshake:
             self.keylog(f"{label} {self.client_random.hex()} {secret.hex()}")
 
     def sign(self, accepted: Collection[int], data: bytes, version: Version) -> CertificateVerify:
-        kind = self.certificate.kind
+        certificate = self.require_certificate()
+        kind = certificate.kind
         for scheme in SCHEMES.values():
             if scheme.id in accepted and scheme.fits(kind, version):
-                return CertificateVerify(scheme.id, scheme.sign(self.certificate.private_key, data))
+                return CertificateVerify(scheme.id, scheme.sign(certificate.private_key, data))
         raise incompatible(f"the peer accepts no signature that our {kind.type} key can make")
 
     def pin(self, chain: Sequence[bytes]) -> PinnedCertificate:
         return verify_certificate(chain, self.fingerprints, strict=self.config.strict)
 
     def choose_suite(self, hello: ClientHello, version: Version) -> Suite:
+        """For a handshake by certificate."""
+        key_types = None, self.require_certificate().kind.type
         for suite in self.config.suites_for(version):
-            if suite.id in hello.suites and suite.key_type in (None, self.certificate.kind.type):
+            if suite.id in hello.suites and suite.key_type in key_types:
                 self.negotiated.suite = suite
                 return suite
         raise incompatible(f"no DTLS {version} cipher suite in common")

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from warp.dtls import client12, client13, server12, server13
+from warp.dtls import client12, client13, early, server12, server13
 from warp.dtls.alerts import Alert, illegal, incompatible
 from warp.dtls.extensions import (
     NO_RENEGOTIATION,
@@ -29,10 +29,16 @@ _VERSION_NAMES = {DTLS_1_0: "1.0", DTLS_1_2: "1.2", DTLS_1_3: "1.3"}
 
 def run_client(handshake: Handshake) -> Steps[Verified]:
     versions = handshake.config.usable_versions()
+    psk = early.Candidate.of(handshake.psk) if handshake.psk else None
+    if psk and (psk.psk.max_early_data or handshake.certificate is None):
+        versions = ["1.3"]  # Early data rules out an older version (RFC 8446 §D.3).
     newest = versions[0]
     shares = _make_shares(handshake) if newest == "1.3" else {}
     hello = _make_hello(handshake, versions, shares)
-    handshake.send(hello)
+    if psk:
+        hello = early.send_hello(handshake, hello, psk)
+    else:
+        handshake.send(hello)
     answer = yield from expect(ServerHello, HelloVerifyRequest)
     if isinstance(answer, HelloVerifyRequest):
         # Only DTLS 1.2 has this exchange, and leaves it out of the transcript (RFC 6347 §4.2.1).
@@ -53,7 +59,7 @@ def run_client(handshake: Handshake) -> Steps[Verified]:
         raise illegal("the server chose a cipher suite or compression that was not offered")
     handshake.negotiated.suite = suite
     if version == "1.3":
-        return (yield from client13.run(handshake, suite, hello, answer, shares))
+        return (yield from client13.run(handshake, suite, hello, answer, shares, psk))
     return (yield from client12.run(handshake, suite, hello, answer))
 
 

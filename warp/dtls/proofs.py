@@ -1,4 +1,4 @@
-"""The three checks that authenticate a peer. Each returns a value that only it constructs.
+"""The checks that authenticate a peer. Each returns a value that only it constructs.
 
 A handshake ends by returning `Verified`, which is made of those values, and `Connection` becomes
 connected in no other way. So a path that skips a check does not pass the type checker.
@@ -7,7 +7,7 @@ connected in no other way. So a path that skips a check does not pass the type c
 import hmac
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, cast
+from typing import cast
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -43,12 +43,28 @@ class ValidFinished:
 
 
 @dataclass(frozen=True, slots=True)
+class ValidBinder:
+    """The ClientHello was made by a holder of the PSK at `index`, though it may be a replay."""
+
+    index: int
+    value: bytes
+
+
+@dataclass(frozen=True, slots=True)
 class ByCertificate:
     signature: ValidSignature
     finished: ValidFinished
 
 
-Verified: TypeAlias = ByCertificate
+@dataclass(frozen=True, slots=True)
+class ByPsk:
+    """The Finished came from a key schedule that began with this PSK (RFC 8446 §2.2)."""
+
+    identity: bytes
+    finished: ValidFinished
+
+
+Verified = ByCertificate | ByPsk
 """The ways in which a peer can have been authenticated."""
 
 
@@ -95,6 +111,13 @@ def verify_signature(
     if not scheme.verifies(certificate.key, signed.signature, data):
         raise Abort(Alert.DECRYPT_ERROR, "the peer's signature is wrong", "dtls-bad-signature")
     return ValidSignature(certificate.der)
+
+
+def verify_binder(index: int, binder: bytes, expected: bytes) -> ValidBinder:
+    if not hmac.compare_digest(binder, expected):
+        problem = "the client's binder is wrong: it has another key for that identity"
+        raise Abort(Alert.DECRYPT_ERROR, problem, "dtls-bad-binder")
+    return ValidBinder(index, binder)
 
 
 def verify_finished(finished: Finished, expected: bytes) -> ValidFinished:

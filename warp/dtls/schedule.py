@@ -2,8 +2,8 @@
 
 DTLS 1.3's has three stages. Each takes in one secret, and only the stage before can make it:
 
-    EarlySecret  --(EC)DHE-->  HandshakeSecret  ----->  MasterSecret
-                               epoch 2                  epoch 3, the exporter
+    [PSK] --> EarlySecret  --(EC)DHE-->  HandshakeSecret  ----->  MasterSecret
+              the binder, epoch 1        epoch 2                  epoch 3, the exporter
 """
 
 import functools
@@ -39,15 +39,26 @@ def _hkdf_label(length: int, label: bytes, context_size: int) -> bytes:
 class EarlySecret:
     """The first stage."""
 
-    __slots__ = ("_salt",)
+    __slots__ = ("_salt", "_secret", "_suite")
 
-    def __init__(self, suite: Suite, key: bytes) -> None:
-        self._salt = _derive(suite, HKDF.extract(suite.hash, None, key))
+    def __init__(self, suite: Suite, psk: bytes) -> None:
+        self._suite = suite
+        self._secret = HKDF.extract(suite.hash, None, psk)
+        self._salt = _derive(suite, self._secret)
 
     @staticmethod
     @functools.lru_cache
     def without_psk(suite: Suite) -> "EarlySecret":
         return EarlySecret(suite, _zeros(suite))
+
+    def binder(self, truncated_hash: bytes) -> bytes:
+        """Of an external PSK (RFC 8446 §4.2.11.2)."""
+        key = _derive(self._suite, self._secret, b"ext binder")
+        return finished13(self._suite, key, truncated_hash)
+
+    def client_traffic(self, hello_hash: bytes) -> bytes:
+        """The traffic secret of epoch 1. `hello_hash` covers the ClientHello."""
+        return expand_label(self._suite, self._secret, b"c e traffic", hello_hash)
 
     def advance(self, suite: Suite, shared_secret: bytes, hello_hash: bytes) -> "HandshakeSecret":
         """`hello_hash` covers the transcript up to the ServerHello."""

@@ -40,7 +40,7 @@ def run(handshake: Handshake, hello: ClientHello, *, downgraded: bool) -> Steps[
     signed = hello.random + random + ecdh_parameters(group.id, share.public)
     proof = handshake.sign(hello.schemes, signed, "1.2")
     handshake.send(ServerHello(random, suite.id, _extensions(hello) | handshake.choose_srtp(hello)))
-    handshake.send(Certificate12((handshake.certificate.der,)))
+    handshake.send(Certificate12((handshake.require_certificate().der,)))
     handshake.send(ServerKeyExchange(group.id, share.public, proof))
     handshake.send(_REQUEST)
     handshake.send(ServerHelloDone())

@@ -2,9 +2,10 @@
 
 It asks for no cookie, since ICE has already shown that the client can receive at its address
 (RFC 9147 §5.1). It can write as soon as it has sent its Finished, but reads nothing of the
-application's until the client is verified.
+application's until the client is verified, except the early data that it has agreed to take.
 """
 
+from warp.dtls import early
 from warp.dtls.alerts import Abort, Alert, illegal
 from warp.dtls.common13 import Handshake13
 from warp.dtls.extensions import Extension, Extensions, encode_ids
@@ -23,13 +24,16 @@ from warp.dtls.signatures import SCHEMES
 from warp.dtls.suites import DTLS_1_3, Suite
 from warp.wire import vector
 
-_REQUIRED = (Extension.SUPPORTED_GROUPS, Extension.KEY_SHARE, Extension.SIGNATURE_ALGORITHMS)
 _REQUEST = CertificateRequest13({Extension.SIGNATURE_ALGORITHMS: encode_ids(SCHEMES)})
 
 
 def run(handshake: Handshake, hello: ClientHello) -> Steps[Verified]:
     _check(hello)
-    suite = handshake.choose_suite(hello, "1.3")
+    psk, suite = early.find(handshake, hello) or (None, None)
+    if suite is None:
+        _require(hello, Extension.SIGNATURE_ALGORITHMS)
+        suite = handshake.choose_suite(hello, "1.3")
+    handshake.negotiated.suite = suite
     shares = hello.key_shares
     groups = [group for group in handshake.config.groups_for("1.3") if group.id in shares]
     if groups:
@@ -38,18 +42,32 @@ def run(handshake: Handshake, hello: ClientHello) -> Steps[Verified]:
         group = handshake.choose_group(hello.groups, "1.3")
         hello = yield from _retry(handshake, suite, group, hello)
         shares = hello.key_shares
+    binder = early.check_binder(handshake, hello, psk) if psk else None
     handshake.negotiated.group = group
     public, shared_secret = handshake.answer_share(group, shares[group.id])
-    handshake.send(_server_hello(handshake.entropy(32), suite, group, vector(2, public)))
+    answer = _server_hello(handshake.entropy(32), suite, group, vector(2, public))
+    encrypted = handshake.choose_srtp(hello)
+    if psk and binder:
+        answer.extensions[Extension.PRE_SHARED_KEY] = binder.index.to_bytes(2)
+        handshake.negotiated.psk_identity = psk.psk.identity
+        if early.accept_early_data(handshake, hello, psk, binder):
+            encrypted[Extension.EARLY_DATA] = b""
+            handshake.negotiated.early_data_accepted = True
+    handshake.send(answer)
 
-    keyed = Handshake13(handshake, suite, shared_secret)
-    handshake.send(EncryptedExtensions(handshake.choose_srtp(hello)))
-    handshake.send(_REQUEST)
-    keyed.send_certificate(hello.schemes)
+    keyed = Handshake13(handshake, suite, shared_secret, psk)
+    handshake.send(EncryptedExtensions(encrypted))
+    if psk is None:
+        handshake.send(_REQUEST)
+        keyed.send_certificate(hello.schemes)
     keyed.send_finished()
     theirs, handshake.epochs.writer = keyed.application_keys()
 
-    verified = yield from keyed.verify_peer((yield from expect(Certificate13)))
+    verified: Verified
+    if psk:
+        verified = yield from keyed.verify_by_psk()
+    else:
+        verified = yield from keyed.verify_by_certificate((yield from expect(Certificate13)))
     handshake.epochs.read_with(theirs)
     return verified
 
@@ -57,9 +75,14 @@ def run(handshake: Handshake, hello: ClientHello) -> Steps[Verified]:
 def _check(hello: ClientHello) -> None:
     if hello.cookie or hello.compression != b"\0":  # RFC 9147 §5.3
         raise illegal("a DTLS 1.3 ClientHello has a legacy cookie or compression")
-    for extension in _REQUIRED:  # RFC 8446 §9.2
-        if extension not in hello.extensions:
-            raise Abort(Alert.MISSING_EXTENSION, f"the ClientHello lacks {extension.name.lower()}")
+    _require(hello, Extension.SUPPORTED_GROUPS)
+    _require(hello, Extension.KEY_SHARE)
+
+
+def _require(hello: ClientHello, extension: Extension) -> None:
+    """RFC 8446 §9.2."""
+    if extension not in hello.extensions:
+        raise Abort(Alert.MISSING_EXTENSION, f"the ClientHello lacks {extension.name.lower()}")
 
 
 def _server_hello(random: bytes, suite: Suite, group: Group, share: bytes) -> ServerHello:
@@ -81,6 +104,8 @@ def _retry(
     _check(second)
     if list(second.key_shares) != [group.id]:
         raise illegal(f"the second ClientHello lacks the {group.name} share, or has others")
+    if Extension.EARLY_DATA in second.extensions:  # RFC 8446 §4.2.10
+        raise illegal("the second ClientHello offers early data")
     if _offer(second) != _offer(first):
         raise illegal("the second ClientHello offers something else than the first")
     return second

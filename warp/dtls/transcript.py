@@ -1,6 +1,7 @@
 """The messages of a handshake so far, in the form that each version hashes and signs."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 from warp.dtls.fragments import RawMessage
@@ -35,6 +36,15 @@ class Transcript:
         """After a HelloRetryRequest, its hash stands for the first hello (RFC 8446 §4.4.1)."""
         hello_hash = digest(suite, _encode13(self.messages[0]))
         self.messages[0] = RawMessage(MessageType.MESSAGE_HASH, 0, hello_hash)
+
+
+def hash_truncated(suite: Suite, messages: Sequence[RawMessage], cut: int) -> bytes:
+    """Of DTLS 1.3's hellos without their last `cut` bytes, as a binder covers them (§4.2.11.2).
+
+    It is apart from `Transcript`, because a PSK's suite need not be the one that is agreed.
+    """
+    encoded = b"".join(map(_encode13, messages))
+    return digest(suite, encoded[: len(encoded) - cut])
 
 
 def _encode13(message: RawMessage) -> bytes:
