@@ -11,13 +11,13 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.text import Text
 
-from interop import peers
 from interop.matrix import record, report, selection
 from interop.matrix.cases import CASES
 from interop.matrix.cell import Cell
 from interop.matrix.runner import Matrix, Runner, Settings
 from interop.missing import Missing
-from interop.peers import Stack, Start
+from interop.peers import OURS
+from interop.peers.stacks import REAL, STACKS, Stack, Start
 from warp.cli import command_app
 from warp.cli.output import FAILED, fail, print_json
 
@@ -65,15 +65,15 @@ def interop(
         return _list(as_json)
     try:
         outside = selection.outside_stacks(command or (), image or ())
-        stacks = {**peers.STACKS, **outside}
+        stacks = {**STACKS, **outside}
         named = selection.match("peer", [*(peer or ()), *outside], stacks)
-        opposite = selection.match("peer", against or [peers.OURS], stacks)
+        opposite = selection.match("peer", against or [OURS], stacks)
         cases = selection.match("case", case or (record.CASES if refresh else ["*"]), CASES)
     except ValueError as error:
         fail(str(error))
     if refresh and not record.DIRECTORY.is_dir():
         fail(f"--record needs the directory {record.DIRECTORY}: run it at the top of a checkout")
-    pairs = selection.pair_up(named or [stack.name for stack in peers.REAL], opposite)
+    pairs = selection.pair_up(named or [stack.name for stack in REAL], opposite)
     settings = Settings(directory=out, rtt=rtt / 1000, seed=seed, jobs=jobs)
     matrix = Matrix(pairs, [CASES[name] for name in cases], settings)
     console = Console(stderr=True, highlight=False)
@@ -102,7 +102,7 @@ def interop(
 
 def _list(as_json: bool) -> None:
     tables = {
-        "peers": {name: stack.summary for name, stack in peers.STACKS.items()},
+        "peers": {name: stack.summary for name, stack in STACKS.items()},
         "cases": {name: case.summary for name, case in CASES.items()},
     }
     if as_json:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from interop.matrix.judge import shared_version
 from interop.matrix.runner import Matrix
-from interop.peers import REAL
+from interop.peers.stacks import REAL
 
 DIRECTORY = Path("pcaps")
 CASES = ("handshake", "warp", "dtls-1.2-passive")

@@ -17,7 +17,7 @@ from interop.matrix.cell import Cell, describe, save
 from interop.matrix.judge import judge
 from interop.missing import Missing
 from interop.net import Network
-from interop.peers import Start
+from interop.peers.stacks import Start
 
 Pair = tuple[str, str]
 """The names of a client and a server."""

@@ -5,9 +5,8 @@ import re
 import shlex
 from collections.abc import Collection, Iterable, Sequence
 
-from interop import peers
 from interop.matrix.runner import Pair
-from interop.peers import Stack
+from interop.peers.stacks import STACKS, Stack, command_stack, image_stack
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,39}")
 """A peer's name becomes that of a directory."""
@@ -24,13 +23,13 @@ def outside_stacks(commands: Iterable[str], images: Iterable[str]) -> dict[str, 
                     f"{option} takes NAME={option[2:].upper()}, with a name of up to 40 letters, "
                     f"digits, dots and dashes; got {text!r}"
                 )
-            if name in stacks or name in peers.STACKS:
+            if name in stacks or name in STACKS:
                 raise ValueError(f"the name {name} is taken")
             try:
                 stacks[name] = (
-                    peers.image_stack(name, value)
+                    image_stack(name, value)
                     if option == "--image"
-                    else peers.command_stack(name, shlex.split(value))
+                    else command_stack(name, shlex.split(value))
                 )
             except ValueError as error:
                 raise ValueError(f"{option} {name}: {error}") from error

@@ -7,9 +7,9 @@ import sys
 import aiohttp
 import pytest
 
-from interop import peers
 from interop.contract import Options, Status, encode_message
 from interop.peers.serve import OPUS_SILENCE
+from interop.peers.stacks import STACKS
 from tests.interop import fixtures
 from warp import aio, trace
 
@@ -83,7 +83,7 @@ async def answer_our_client(network, peer, version):
     ids=["chromium", "firefox", "aiortc"],
 )
 async def test_messages_and_audio_come_back(name, versions):
-    start = fixtures.require(peers.STACKS[name].prepare)
+    start = fixtures.require(STACKS[name].prepare)
     with fixtures.network(rtt=0.01) as network:
         command = [sys.executable, "-m", "warp.cli", "serve", "--host", network.server.ip]
         with network.server.popen(command, stdout=subprocess.PIPE).stdout as output:
