@@ -95,13 +95,14 @@ class Init:
 
     @classmethod
     def decode(cls, chunk: Chunk) -> Self:
-        reader = Reader(chunk.value)
-        tag, window, outbound, inbound, tsn = _INIT.unpack(reader.take(_INIT.size))
+        if len(chunk.value) < _INIT.size:
+            raise DecodeError("an INIT is cut short")
+        tag, window, outbound, inbound, tsn = _INIT.unpack_from(chunk.value)
         if not (tag and outbound and inbound):
             raise DecodeError("an INIT's tag and numbers of streams may not be zero")
         if window < MIN_WINDOW:
             raise DecodeError(f"an INIT's window must be at least {MIN_WINDOW} bytes")
-        known, unknown = _sort_parameters(reader.rest())
+        known, unknown = _sort_parameters(chunk.value[_INIT.size :])
         extensions = known.get(_EXTENSIONS, b"")
         if _FORWARD_TSN in known:
             extensions += bytes([ChunkType.FORWARD_TSN])

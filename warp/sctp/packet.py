@@ -56,7 +56,8 @@ class Chunk(NamedTuple):
 
     def encode(self) -> bytes:
         """With its padding."""
-        return pad(encode_parameters([(self.type << 8 | self.flags, self.value)]))
+        kind, flags, item = self
+        return _TLV.pack(kind << 8 | flags, _TLV.size + len(item)) + item + PADDING[len(item) & 3]
 
 
 class Packet(NamedTuple):
@@ -102,23 +103,21 @@ class Envelope:
         return chunks if packet.startswith(header) else None
 
 
-def pad(data: bytes) -> bytes:
-    return data + PADDING[len(data) & 3]
-
-
 def encode_parameters(parameters: Iterable[Parameter]) -> bytes:
     """Without the last one's padding, which a chunk's length leaves out (§3.2)."""
-    items = [_TLV.pack(kind, _TLV.size + len(item)) + item for kind, item in parameters]
-    return b"".join([*map(pad, items[:-1]), *items[-1:]])
+    data = b""
+    for kind, item in parameters:
+        data += PADDING[len(data) & 3] + _TLV.pack(kind, _TLV.size + len(item)) + item
+    return data
 
 
 def decode_parameters(data: bytes) -> list[Parameter]:
-    parameters, offset = [], 0
-    while offset < len(data):
-        if len(data) - offset < _TLV.size:
+    parameters, offset, size = [], 0, len(data)
+    while offset < size:
+        if size - offset < _TLV.size:
             raise DecodeError(f"an SCTP header is cut short at offset {offset}")
         kind, length = _TLV.unpack_from(data, offset)
-        if not _TLV.size <= length <= len(data) - offset:
+        if not _TLV.size <= length <= size - offset:
             raise DecodeError(f"impossible SCTP length {length} at offset {offset}")
         parameters.append((kind, data[offset + _TLV.size : offset + length]))
         offset += (length + 3) & ~3

@@ -147,10 +147,12 @@ class Receiver:
 
     def _sack(self) -> bytes:
         base, edges = self.cumulative, self._edges
-        blocks = tuple(
-            (edges[index] - base, edges[index + 1] - 1 - base)
-            for index in range(0, min(len(edges), 2 * self._blocks), 2)
-        )
+        blocks: tuple[tuple[int, int], ...] = ()
+        if edges:
+            blocks = tuple(
+                (edges[index] - base, edges[index + 1] - 1 - base)
+                for index in range(0, min(len(edges), 2 * self._blocks), 2)
+            )
         self._advertised = self.window
         sack = Sack(base & TSN_MASK, self._advertised, blocks, tuple(self._duplicates))
         self._duplicates.clear()
