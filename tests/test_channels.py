@@ -279,3 +279,47 @@ def test_the_end_of_the_association_closes_every_channel():
     assert story(pair.b) == [ChannelOpened, MessageReceived, ChannelClosed, Closed]
     with pytest.raises(StateError):
         pair.b.open()
+
+
+@pytest.mark.parametrize("messages", [(), ("one", "two")])
+@pytest.mark.parametrize("delay", [0.06, 0.3, 5])
+def test_closing_a_channel_that_the_peer_has_not_opened_is_answered_once(messages, delay):
+    pair = Pair()
+    channel = pair.a.open(id=5)
+    pair.a.send(channel, *messages)
+    pair.run(1)
+    pair.a.channels.close(channel)
+    pair.run(delay)
+    late = pair.b.open(id=5)
+    pair.run(10)
+    assert (channel.state, channel.reason) == ("closed", None)
+    assert pair.b.messages == list(messages)
+    assert late.state == ("closed" if messages or delay < 0.1 else "open")
+    assert len(pair.a.chunks(ChunkType.RE_CONFIG) + pair.b.chunks(ChunkType.RE_CONFIG)) == 4
+    assert 5 not in pair.a.channels
+
+
+def test_what_was_held_for_a_closed_channel_does_not_reach_one_that_dcep_opens():
+    pair = Pair()
+    old = pair.a.open(id=0)
+    pair.a.send(old, "old")
+    pair.a.channels.close(old)
+    pair.run(1)
+    new = pair.a.open()
+    pair.a.send(new, "new")
+    pair.run(1)
+    assert (new.id, new.state, pair.b.messages) == (0, "open", ["new"])
+
+
+def test_a_channel_that_the_peer_refuses_says_so():
+    pair = Pair(max_channels=1)
+    first, second = pair.a.open(), pair.a.open()
+    pair.run(1)
+    assert (first.reason, second.state, second.reason.code) == (None, "closed", "channel-refused")
+
+
+def test_the_browser_modules_fillers_are_not_held():
+    pair = Pair()
+    pair.a.send(pair.a.open(id=1022, ordered=False, max_retransmits=0), *[""] * 30)
+    pair.run(1)
+    assert (pair.b.channels.held.size, pair.b.events) == (0, [])

@@ -17,7 +17,7 @@ from warp.sctp import (
     Stream,
     dcep,
 )
-from warp.sctp.reassembly import OVERHEAD
+from warp.sctp.held import Held, Item, Reset
 from warp.wire import DecodeError
 
 __all__ = [
@@ -36,7 +36,12 @@ MAX_NAMES = 1 << 20
 MAX_HELD_RESETS = 8
 """Of one stream, behind its held messages. Each costs another pass over those."""
 
+_FILLER = 1022, dcep.EMPTY_STRING
+"""The browser module sends these to draw SACKs. No channel is opened for them."""
 _UNASSIGNED = -1
+_REFUSED = Reason("channel-refused", "the peer refused the channel", remote=True)
+_NO_STREAM = Reason("channel-refused", "the peer has no stream with the channel's id", remote=True)
+_RESTARTED = Reason("sctp-restart", "the peer restarted SCTP", remote=True)
 
 
 class Channel:
@@ -54,6 +59,7 @@ class Channel:
         "negotiated",
         "ordered",
         "protocol",
+        "reason",
         "state",
     )
 
@@ -68,6 +74,8 @@ class Channel:
         self.local = local
         """Whether we opened it."""
         self.state: Literal["connecting", "open", "closing", "closed"] = "connecting"
+        self.reason: Reason | None = None
+        """Why it closed, unless either side simply closed this channel."""
         self._stream = Stream(id)
         self._opening: Outgoing | None = None
         """Our DATA_CHANNEL_OPEN, until the peer is heard on the channel."""
@@ -85,6 +93,11 @@ class Channel:
     def buffered_amount(self) -> int:
         """Bytes of messages that have not been sent once."""
         return self._stream.buffered
+
+    @property
+    def undelivered(self) -> int:
+        """Reliable messages that the peer has not acknowledged. It keeps its value at the end."""
+        return self._stream.undelivered
 
     @property
     def buffered_low(self) -> int:
@@ -132,19 +145,24 @@ class Channels:
         self._channels: dict[int, Channel] = {}
         self._receiving: set[int] = set()
         """The ids of the channels whose stream the peer has not reset."""
+        association.receiving = self._receiving
         self._unassigned: dict[Channel, None] = {}
         self._events: deque[ChannelEvent] = deque()
-        self._held: dict[int, list[Message | IncomingReset]] = {}
-        """What came for streams that have no channel yet."""
+        self._held = Held()
         self._refused: set[Channel] = set()
         """Stand-ins, unseen by the application, that keep an id while its stream is reset."""
         self._next_id: int | None = None
-        self._held_size = self._backlog = self._names = 0
+        self._backlog = self._names = 0
         self._established = False
 
     def __contains__(self, id: int) -> bool:
         """Whether that id is in use, which it is until its stream has been reset both ways."""
         return id in self._channels
+
+    @property
+    def held(self) -> Held:
+        """Internal. What waits for its channel to be opened."""
+        return self._held
 
     def start(self, *, dtls_client: bool) -> None:
         """The DTLS client opens even streams, and the server odd ones (RFC 8832 §6).
@@ -181,13 +199,16 @@ class Channels:
         negotiated = id is not None and not announce
         if id is None:
             id = _UNASSIGNED if self._next_id is None else self._free_id()
-        elif id in self._channels:
+        holder = self._channels.get(id)
+        if holder and not (negotiated and holder in self._refused and id not in self._receiving):
             raise ValueError(f"channel {id} is in use")
         channel = Channel(id, options, negotiated=negotiated, local=True)
         if not negotiated:
             channel._opening = Outgoing(channel._stream, dcep.DCEP, options.encode(), counted=False)
             self._association.send(channel._opening)
-        if id == _UNASSIGNED:
+        if holder:
+            self._take_over(holder, channel)
+        elif id == _UNASSIGNED:
             self._unassigned[channel] = None
         else:
             self._add(channel)
@@ -195,8 +216,8 @@ class Channels:
 
     def send(
         self, channel: Channel, message: str | bytes, now: float, *, early: bool = False
-    ) -> None:
-        """Queue a message. It is dropped if the peer has closed the channel meanwhile."""
+    ) -> bool:
+        """Queue a message. Returns False if the channel or the association is closing."""
         if channel._closed_here:
             raise StateError(f"channel {channel.label!r} has been closed")
         if isinstance(message, str):
@@ -205,11 +226,12 @@ class Channels:
             data = message if type(message) is bytes else memoryview(message).tobytes()
             protocol = dcep.BINARY if data else dcep.EMPTY_BINARY
         if channel.state in ("closing", "closed"):
-            return
+            return False
         # An empty message is sent as one byte (RFC 8831 §6.6).
         outgoing = Outgoing(
             channel._stream, protocol, data or b"\0", early=early, counted=bool(data)
         )
+        outgoing.tracked = True
         if opening := channel._opening:
             # Nothing may overtake the OPEN (RFC 8832 §6).
             opening.early |= early
@@ -221,17 +243,25 @@ class Channels:
             outgoing.retransmits = 0
         elif channel.max_lifetime is not None:
             outgoing.expires = now + channel.max_lifetime
-        self._association.send(outgoing)
+        return self._association.send(outgoing)
 
     def close(self, channel: Channel) -> None:
         """Close a channel once what is queued on it has been delivered."""
         channel._closed_here = True
         self._begin_closing(channel)
 
+    def fail(self, reason: Reason) -> None:
+        """Internal. Close every channel at once."""
+        for channel in (*self._channels.values(), *self._unassigned):
+            self._forget(channel, reason)
+        self._unassigned.clear()
+        self._held = Held()
+        self.set_backlog(self._backlog)
+
     def set_backlog(self, size: int) -> None:
         """Say how many bytes of messages the application has yet to read, to slow the peer."""
         self._backlog = size
-        self._association.set_backlog(size + self._held_size)
+        self._association.set_backlog(size + self._held.size)
 
     def poll_event(self) -> ChannelEvent | None:
         while not self._events:
@@ -253,10 +283,11 @@ class Channels:
             elif isinstance(event, OutgoingReset):
                 for stream in event.streams:
                     self._on_outgoing_reset(stream, event.performed)
+            elif isinstance(event, Restarted):
+                self.fail(_RESTARTED)
             else:
-                self._close_all()
-                if not isinstance(event, Restarted):
-                    self._events.append(event)
+                self.fail(event.reason)
+                self._events.append(event)
         return self._events.popleft()
 
     def _free_id(self) -> int:
@@ -273,12 +304,23 @@ class Channels:
     def _add(self, channel: Channel) -> None:
         self._channels[channel._stream.id] = channel
         self._receiving.add(channel._stream.id)
+        if not channel.negotiated:
+            self._held.drop_ended(channel._stream.id)
         if self._established:
             self._announce(channel)
 
+    def _take_over(self, stand_in: Channel, channel: Channel) -> None:
+        """The peer has just closed the channel that we open: it gets what was held, and closes."""
+        id = stand_in._stream.id
+        self._refused.remove(stand_in)
+        self._channels[id], channel._stream, channel.state = channel, stand_in._stream, "closing"
+        if self._held.resets(id):
+            self._receiving.add(id)
+        self._announce(channel)
+
     def _announce(self, channel: Channel) -> None:
         if channel._stream.id >= self._association.streams:
-            self._forget(channel)
+            self._forget(channel, _NO_STREAM)
             return
         if channel.state == "connecting":
             channel.state = "open"
@@ -289,6 +331,8 @@ class Channels:
         channel, protocol = self._channels.get(message.stream), message.protocol
         if channel is None and protocol == dcep.DCEP:
             self._on_open(message)
+        elif channel is None and (message.stream, protocol) == _FILLER:
+            return
         elif channel is None or message.stream not in self._receiving:
             # After a reset it is for the next channel with this id.
             self._hold(message.stream, message)
@@ -337,32 +381,37 @@ class Channels:
             self._association.abort(Reason("too-many-channels", "the peer opens too many channels"))
         return channel
 
-    def _hold(self, id: int, item: Message | IncomingReset) -> None:
+    def _hold(self, id: int, item: Item) -> None:
         """What is held may take half the receive window. Then its channel is refused."""
-        held = self._held.setdefault(id, [])
-        held.append(item)
-        self._held_size += _cost(item)
-        resets = 0 if isinstance(item, Message) else sum(type(e) is IncomingReset for e in held)
-        if self._held_size > self._association.config.window // 2 or resets > MAX_HELD_RESETS:
-            self._take_held(id)
-            if id in self._channels:
+        held = self._held
+        held.add(id, item)
+        resets = 0 if isinstance(item, Message) else held.resets(id)
+        if held.size > self._association.config.window // 2 or resets > MAX_HELD_RESETS:
+            held.take(id)
+            if id not in self._channels:
+                if id < self._association.streams and item is not Reset.ANSWERED:
+                    self._refuse(id)
+            elif item is not Reset.ANSWERED:
                 self._association.abort(Reason("sctp-violation", f"data on closed channel {id}"))
-            elif id < self._association.streams:
-                self._refuse(id)
         self.set_backlog(self._backlog)
 
-    def _take_held(self, id: int) -> list[Message | IncomingReset]:
-        if held := self._held.pop(id, []):
-            self._held_size -= sum(map(_cost, held))
-            self.set_backlog(self._backlog)
-        return held
+    def _take_held(self, id: int) -> list[Item]:
+        items = self._held.take(id)
+        self.set_backlog(self._backlog)
+        return items
 
     def _release(self, id: int) -> None:
         for item in self._take_held(id):
             if isinstance(item, Message):
                 self._on_message(item)
-            else:
+            elif item is Reset.UNANSWERED:
                 self._on_incoming_reset(id)
+            elif id not in self._receiving:
+                self._hold(id, item)
+            elif self._channels[id].state == "closing":
+                self._receiving.remove(id)
+            else:
+                self._forget(self._channels[id])
 
     def _begin_closing(self, channel: Channel) -> None:
         if channel.state in ("connecting", "open"):
@@ -373,11 +422,19 @@ class Channels:
         if id in self._receiving:
             self._receiving.remove(id)
             channel = self._channels[id]
+            if channel._opening and channel.state == "open":
+                channel.reason = _REFUSED
             self._begin_closing(channel)
             if channel._reset_out:
                 self._finish(channel)
-        elif id in self._held:
-            self._hold(id, IncomingReset((id,)))
+        elif id in self._channels:
+            self._hold(id, Reset.UNANSWERED)
+        elif id < self._association.streams:
+            # The peer's close waits for our reset, although we never opened it (RFC 8831 §6.7).
+            self._begin_closing(self._reserve(id))
+            self._receiving.remove(id)
+            if id in self._held:
+                self._hold(id, Reset.ANSWERED)
 
     def _on_outgoing_reset(self, id: int, performed: bool) -> None:
         channel = self._channels.get(id)
@@ -394,28 +451,16 @@ class Channels:
         self._forget(channel)
         self._release(channel._stream.id)
 
-    def _forget(self, channel: Channel) -> None:
+    def _forget(self, channel: Channel, reason: Reason | None = None) -> None:
         self._channels.pop(channel._stream.id, None)
         self._receiving.discard(channel._stream.id)
         if not channel.local:
             self._names -= len(channel.label) + len(channel.protocol)
-        channel.state = "closed"
+        channel.state, channel.reason = "closed", reason or channel.reason
         if channel in self._refused:
             self._refused.remove(channel)
         else:
             self._events.append(ChannelClosed(channel))
-
-    def _close_all(self) -> None:
-        for channel in (*self._channels.values(), *self._unassigned):
-            self._forget(channel)
-        self._unassigned.clear()
-        self._held.clear()
-        self._held_size = 0
-        self.set_backlog(self._backlog)
-
-
-def _cost(item: Message | IncomingReset) -> int:
-    return OVERHEAD + (len(item.data) if isinstance(item, Message) else 0)
 
 
 def check_options(options: dcep.Open, id: int | None) -> None:

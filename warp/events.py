@@ -23,6 +23,7 @@ __all__ = [
     "RtpReceived",
     "SessionEvent",
     "TransportEvent",
+    "Uncrowded",
 ]
 
 
@@ -80,6 +81,11 @@ class ReportsReceived:
     packets: list[RtcpPacket]
 
 
+@dataclass(slots=True)
+class Uncrowded:
+    """`Session.crowded` has turned False: there is room to send again."""
+
+
 _Common = PathSelected | EarlyWritable | Connected | Closed
 TransportEvent = _Common | DataReceived | RtpReceived | RtcpReceived
 SessionEvent = (
@@ -88,6 +94,7 @@ SessionEvent = (
     | MessageReceived
     | ChannelDrained
     | ChannelClosed
+    | Uncrowded
     | MediaReceived
     | ReportsReceived
 )

@@ -122,10 +122,10 @@ def test_shutdown_delivers_what_was_sent_and_both_sides_end_in_order(loss):
 
 def test_close_tells_the_peer_at_once():
     peers = connected()
-    peers.a.send("last")
+    peers.run(0.2)
     peers.a.session.close(peers.now)
+    peers.a.wake()
     peers.run(0.11)
-    assert peers.b.messages[-1] == "last"
     assert (peers.b.session.reason.error, peers.b.session.reason.remote) == (False, True)
     with pytest.raises(StateError, match="ended"):
         peers.b.send("too late")

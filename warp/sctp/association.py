@@ -7,6 +7,7 @@ Call `poll_transmit` and `poll_event` until they give None after anything else, 
 import math
 import os
 from collections import OrderedDict, deque
+from collections.abc import Sized
 
 from warp.reason import Closed, Reason, StateError
 from warp.rtt import RttEstimator
@@ -38,13 +39,23 @@ from warp.sctp.reassembly import OVERHEAD, Reassembly
 from warp.sctp.receiver import Receiver
 from warp.sctp.reset import Resets
 from warp.sctp.sender import Sender
-from warp.sctp.state import ABORTED, SHUT_DOWN, SHUT_DOWN_BY_PEER, TIMED_OUT, State, abort_reason
+from warp.sctp.state import (
+    ABORTED,
+    SHUT_DOWN,
+    SHUT_DOWN_BY_PEER,
+    TIMED_OUT,
+    State,
+    abort_reason,
+    cut_off,
+)
 from warp.sctp.timer import Retry
 from warp.wire import DecodeError, Entropy, Reader
 
 MAX_REPLIES = 32
 """Control packets that wait for a poll."""
 
+_SHUTDOWN_ACKS = 5
+"""Both sides have everything by then, and a peer that has gone cannot repeat its last packet."""
 _MTU_RANGE = range(512, 65536)
 _DATA_SIZE = DATA_HEADER.size
 _unpack_data = DATA_HEADER.unpack_from
@@ -93,6 +104,8 @@ class Association:
         """How many streams we may send on. Final once established."""
         self.max_message_size: float = math.inf
         """The largest message that the peer accepts."""
+        self.receiving: Sized | None = None
+        """Internal. The streams that the layer above still reads, if it says."""
         self._room = (mtu - HEADER_SIZE) & ~3
         self._rtt = rtt or RttEstimator()
         self._handshake = Handshake(Init(tag, tsn, config.window), entropy)
@@ -107,6 +120,8 @@ class Association:
         self._entropy, self._nonce = entropy, b""
         self._ports = (0, 0)
         self._backlog = 0
+        self._lost = 0
+        """Undelivered messages that will never be sent again."""
         self._running = self._stopping = False
 
     @property
@@ -130,6 +145,31 @@ class Association:
     @property
     def in_flight(self) -> int:
         return self._sender.in_flight if self._running else 0
+
+    @property
+    def undelivered(self) -> int:
+        """Reliable messages that the peer has not acknowledged. It keeps its value at the end."""
+        return self._outbox.undelivered
+
+    @property
+    def pending(self) -> int:
+        """Internal. Those of `undelivered` that may still arrive."""
+        return self._outbox.undelivered - self._lost
+
+    @property
+    def queued(self) -> int:
+        """Internal. What counts towards `send_buffer`."""
+        return self._outbox.size
+
+    @property
+    def unacknowledged(self) -> int:
+        """Internal. Bytes that are queued, or kept for retransmission."""
+        return self._outbox.size + (self._sender.outstanding if self._running else 0)
+
+    @property
+    def unread(self) -> int:
+        """Internal. Bytes in reassembly, or in events that have not been polled."""
+        return self._reassembly.held
 
     def start(
         self,
@@ -161,21 +201,30 @@ class Association:
             self._learn_peer(peer)
             self._establish()
 
-    def send(self, message: Outgoing) -> None:
-        """Queue a message, also before `start`.
+    def send(self, message: Outgoing) -> bool:
+        """Queue a message, also before `start`. Returns whether it was accepted.
 
-        It is dropped once either side is closing, or if the peer has no such stream.
+        It is not once either side is closing, or if the peer has no such stream.
         """
         if not 0 < len(message.data) <= self.max_message_size:
             size = len(message.data)
             raise ValueError(
                 f"a message of {size} bytes; the peer takes 1 to {self.max_message_size}"
             )
+        if self._stopping or message.stream.id >= self.streams:
+            return False
         if self._outbox.size >= self.config.send_buffer:
             problem = f"over {self.config.send_buffer} bytes wait to be sent"
             self.abort(Reason("send-buffer-full", problem))
-        elif not self._stopping and message.stream.id < self.streams:
-            self._outbox.add(message)
+            return False
+        self._outbox.add(message)
+        return True
+
+    def discard(self) -> None:
+        """Internal. Give up every message and reset that is under way."""
+        self._outbox.restrict(0)
+        self._resetting.clear()
+        self._lost = self._outbox.undelivered
 
     def reset(self, stream: Stream) -> None:
         """Reset a stream after its queued messages. Send no more on it until `OutgoingReset`."""
@@ -203,10 +252,25 @@ class Association:
 
     def abort(self, reason: Reason = ABORTED) -> None:
         """Close at once. Poll once more for the packet that tells the peer."""
+        reason = self.judge(reason)
+        self.end(reason, reason.message)
+
+    def end(self, reason: Reason, text: str | None = None) -> None:
+        """Internal. Close at once, with an ABORT if there is a `text` for the peer."""
+        # Peers take a user-initiated ABORT for a hang-up, and no other cause has room for text.
         cause = Cause.PROTOCOL_VIOLATION if reason.error else Cause.USER_INITIATED
-        self._close(
-            reason, with_cause(ChunkType.ABORT, cause, reason.message.encode()[:MAX_REPORT])
-        )
+        detail = (text or "").encode()[:MAX_REPORT]
+        self._close(reason, None if text is None else with_cause(ChunkType.ABORT, cause, detail))
+
+    def judge(self, reason: Reason) -> Reason:
+        """Internal. `reason`, made an error if ending now would lose something."""
+        reading = self._running and (self.receiving is None or len(self.receiving) > 0)
+        return cut_off(reason, self.pending, reading and self._receiver.incomplete)
+
+    def acknowledge(self) -> None:
+        """Internal. Delay no SACK, because the carrier is about to close."""
+        if self._running:
+            self._receiver.due |= self._receiver.deadline < math.inf
 
     def poll_event(self) -> Event | None:
         if not self._events:
@@ -278,6 +342,9 @@ class Association:
     def handle_timeout(self, now: float) -> None:
         patience = self.config.timeout
         dead = self._retry.expire(now, patience)
+        last = self.state is State.SHUTDOWN_ACK_SENT and self._retry.due
+        if last and (dead or self._retry.attempts >= _SHUTDOWN_ACKS):
+            self._close(SHUT_DOWN_BY_PEER)
         if self._running:
             dead |= self._resets.retry.expire(now, patience)
             dead |= now - self._sender.waiting_since >= patience
@@ -450,9 +517,8 @@ class Association:
             raise DecodeError("wrong verification tag")
         self._handshake, self._running = new, False
         self._incoming = Envelope(*self._ports[::-1], new.local.tag)
-        self._outbox.restrict(0)
+        self.discard()
         self._reassembly.clear()
-        self._resetting.clear()
         self._learn_peer(peer)
         # Until the event is read, whatever is sent was meant for the old association.
         self.streams = 0
@@ -469,7 +535,7 @@ class Association:
         tsn = self._handshake.local.tsn
         if not self._running:
             self.streams = peer.streams[1]
-            self._outbox.restrict(self.streams)
+            self._lost += self._outbox.restrict(self.streams)
             self._sender = Sender(self.config, self._outbox, tsn, peer, self._room, self._rtt)
         self._peer, self._running = peer, True
         self._outgoing = Envelope(*self._ports, peer.tag)
@@ -489,12 +555,13 @@ class Association:
     def _close(self, reason: Reason, last_chunk: Chunk | None = None) -> None:
         if self.reason:
             return
+        reason = self.judge(reason)
         self._replies.clear()
         if self._running:
             if last_chunk:
                 self._reply(last_chunk)
             del self._sender, self._receiver, self._resets
-        self._outbox.restrict(0)
+        self.discard()
         self.reason, self._running, self._stopping = reason, False, True
         self._enter(State.CLOSED)
         self._events.append(Closed(reason))

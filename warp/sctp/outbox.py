@@ -10,7 +10,7 @@ from warp.sctp.reassembly import OVERHEAD
 class Stream:
     """The sending half of a stream."""
 
-    __slots__ = ("buffered", "id", "last_tsn", "low", "sequence")
+    __slots__ = ("buffered", "id", "last_tsn", "low", "sequence", "undelivered")
 
     def __init__(self, id: int) -> None:
         self.id = id
@@ -20,6 +20,8 @@ class Stream:
         """`Drained` comes when `buffered` falls to this."""
         self.sequence = 0
         self.last_tsn = -1
+        self.undelivered = 0
+        """Reliable messages that the peer has not acknowledged."""
 
 
 class Outgoing:
@@ -38,6 +40,7 @@ class Outgoing:
         "retransmits",
         "sequence",
         "stream",
+        "tracked",
     )
 
     def __init__(
@@ -61,6 +64,8 @@ class Outgoing:
         self.expires = expires
         self.early = early
         self.counted = counted
+        self.tracked = counted
+        """Internal. Whether it counts as undelivered until it is acknowledged, if reliable."""
         self.offset = self.sequence = self.first_tsn = self.last_tsn = 0
 
     @property
@@ -71,7 +76,7 @@ class Outgoing:
 class Outbox:
     """The fragments of a message take consecutive TSNs, so streams take turns by the message."""
 
-    __slots__ = ("_events", "current", "queues", "size")
+    __slots__ = ("_events", "current", "queues", "size", "undelivered")
 
     def __init__(self, events: deque[Event]) -> None:
         self._events = events
@@ -81,6 +86,8 @@ class Outbox:
         """The message that is partly sent. It is still at the head of its queue."""
         self.size = 0
         """Unsent bytes, and `OVERHEAD` for each message so that tiny ones count."""
+        self.undelivered = 0
+        """Reliable messages that the peer has not acknowledged, whether sent or not."""
 
     @property
     def largest(self) -> int:
@@ -95,6 +102,13 @@ class Outbox:
         self.size += len(message.data) + OVERHEAD
         if message.counted:
             stream.buffered += len(message.data)
+        message.tracked = message.tracked and message.reliable
+        stream.undelivered += message.tracked
+        self.undelivered += message.tracked
+
+    def on_delivered(self, message: Outgoing) -> None:
+        message.stream.undelivered -= message.tracked
+        self.undelivered -= message.tracked
 
     def peek(self, early: bool) -> Outgoing | None:
         """Whose turn it is. An early message does not overtake others on its stream."""
@@ -125,10 +139,13 @@ class Outbox:
         else:
             del self.queues[stream]
 
-    def restrict(self, streams: int) -> None:
-        """Forget the messages of all but so many streams."""
+    def restrict(self, streams: int) -> int:
+        """Forget the messages of all but so many streams. Returns how many were tracked."""
+        dropped = 0
         for stream in [stream for stream in self.queues if stream.id >= streams]:
             queue = self.queues.pop(stream)
             self.size -= sum(len(each.data) - each.offset + OVERHEAD for each in queue)
+            dropped += sum(each.tracked for each in queue)
             stream.buffered = 0
         self.current = None
+        return dropped

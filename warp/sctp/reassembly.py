@@ -41,6 +41,10 @@ class Reassembly:
         self._waiting: dict[int, list[tuple[int, int, Message]]] = {}
         """For each stream, a heap of whole messages that came too soon."""
 
+    @property
+    def incomplete(self) -> bool:
+        return bool(self._parts)
+
     def add(
         self,
         tsn: int,

@@ -58,6 +58,11 @@ class Receiver:
     def window(self) -> int:
         return max(0, self._capacity - self.reassembly.held - self.backlog)
 
+    @property
+    def incomplete(self) -> bool:
+        """Whether the peer is known to have sent more than has been delivered."""
+        return bool(self._edges) or self.reassembly.incomplete
+
     def begin_packet(self, now: float) -> None:
         """A packet with DATA has come. Every second one is acknowledged at once."""
         # Keep the SACK that the packets before it earned, since the peer counts SACKs (§7.2.4).

@@ -83,6 +83,7 @@ class Sender:
         "cumulative",
         "in_flight",
         "next_tsn",
+        "outstanding",
         "waiting_since",
     )
 
@@ -99,6 +100,8 @@ class Sender:
         self.next_tsn = tsn
         self.cumulative = self._forward_point = tsn - 1
         self.in_flight = 0
+        self.outstanding = 0
+        """Bytes of the chunks beyond the cumulative TSN."""
         self.acknowledged = False
         self.waiting_since = math.inf
         """Since when the peer has owed us a SACK."""
@@ -253,6 +256,7 @@ class Sender:
             wire = header + data[offset : offset + size] + PADDING[size & 3]
             self._chunks[tsn] = self._flight[tsn] = _Sent(message, wire, self._packet, now)
             self.in_flight += len(wire)
+            self.outstanding += len(wire)
             room -= len(wire)
             parts.append(wire)
         return room
@@ -291,8 +295,11 @@ class Sender:
         """Forget the chunks up to this one. Returns those that were in flight."""
         arrived, forget, take = [], self._chunks.pop, self._flight.pop
         for tsn in range(self.cumulative + 1, cumulative + 1):
-            forget(tsn)
-            if chunk := take(tsn, None):
+            chunk = forget(tsn)
+            self.outstanding -= len(chunk.wire)
+            if tsn == chunk.message.last_tsn and not chunk.message.data:
+                self._outbox.on_delivered(chunk.message)
+            if take(tsn, None):
                 self.in_flight -= len(chunk.wire)
                 arrived.append(chunk)
         self._gap_acked >>= cumulative - self.cumulative

@@ -1,5 +1,6 @@
 """The states of an association, and the reasons for which it closes."""
 
+import dataclasses
 from contextlib import suppress
 from enum import IntEnum
 
@@ -30,6 +31,16 @@ class State(IntEnum):
     SHUTDOWN_SENT = 6
     SHUTDOWN_ACK_SENT = 7
     CLOSED = 8
+
+
+def cut_off(reason: Reason, undelivered: int, incomplete: bool) -> Reason:
+    """An end is orderly only if it loses none of our messages, and no rest of the peer's."""
+    if reason.error or not (undelivered or (incomplete and reason.remote)):
+        return reason
+    messages = "1 message" if undelivered == 1 else f"{undelivered} messages"
+    loss = f"with {messages} unacknowledged" if undelivered else "before all its data had arrived"
+    code = reason.code if reason.remote else "undelivered"
+    return dataclasses.replace(reason, code=code, message=f"{reason.message}, {loss}", error=True)
 
 
 def abort_reason(chunk: Chunk) -> Reason:

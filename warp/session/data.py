@@ -17,10 +17,12 @@ from warp.channels import ChannelEvent, Channels
 from warp.config import Config
 from warp.negotiation import DataAgreement
 from warp.parameters import Identity
-from warp.reason import Closed
+from warp.reason import Closed, Reason
 from warp.sctp import Association, Init
 from warp.transport import Transport
 from warp.wire import Entropy
+
+REJECTED = Reason("data-rejected", "the data section was rejected", remote=True)
 
 _RECORD_OVERHEAD = 37
 """DTLS 1.2's header, explicit nonce and tag: the most that any of our suites adds."""
@@ -75,8 +77,17 @@ class DataPlane:
         return Channels(self.association)
 
     @property
+    def used(self) -> Association | None:
+        """The association, if anything has needed one."""
+        return self.__dict__.get("association")
+
+    @property
     def running(self) -> bool:
         return self.phase is not _NEW and self.phase is not _CLOSED
+
+    @property
+    def crowded(self) -> bool:
+        return 2 * self.association.queued > self.association.config.send_buffer
 
     def start(self, agreement: DataAgreement, *, dtls_client: bool, now: float) -> None:
         self.association.start(
@@ -91,11 +102,47 @@ class DataPlane:
 
     def shutdown(self) -> bool:
         """Close once the peer has every message. Returns False if there is nothing to wait for."""
-        if not (self.running and self.association.established and self._transport.connected):
+        if not self.running:
             return False
-        self.association.shutdown()
+        association = self.association
+        if not (association.pending or (association.established and self._transport.connected)):
+            return False
+        association.shutdown()
         self.phase, self.stale = _CLOSING, True
         return True
+
+    def hang_up(self, reason: Reason, now: float) -> Reason:
+        """Send what may still leave. Returns `reason`, made an error if messages are cut off."""
+        if (association := self.used) is None or self.phase is _CLOSED:
+            return reason
+        if self._transport.connected:
+            association.acknowledge()
+            self.transmit(now)
+        judged = association.judge(reason)
+        if judged.error:
+            # The application's own words may be private, so the peer gets only the code.
+            association.end(judged, judged.code)
+            self.now, self.stale = now, True
+        return judged
+
+    def reject(self) -> None:
+        """An answer has no use for the data section (RFC 8841 §10.4). If there has been no
+        association, a later offer may try again with new channels."""
+        if self.running:
+            self.association.end(REJECTED)
+        elif self.used:
+            self.association.discard()
+            self.channels.fail(REJECTED)
+        self.stale = True
+
+    def explain(self, reason: Reason) -> Reason:
+        """Why the call ended, given why its transport did: SCTP knows what that cut off."""
+        if self.phase is _NEW or not reason.remote:
+            return reason
+        own = self.association.reason
+        if own and own.error and own is not REJECTED:
+            return own
+        return self.association.judge(reason)
 
     def stop(self) -> None:
         """The transport has closed."""
@@ -141,7 +188,7 @@ class DataPlane:
 
     def poll_event(self) -> ChannelEvent | None:
         """Poll after `transmit` too, which can drain a channel. `Closed` is the association's."""
-        if self.phase is _NEW or self.phase is _CLOSED:
+        if self.phase is _CLOSED or (self.phase is _NEW and not self.used):
             return None
         event = self.channels.poll_event()
         if type(event) is Closed:

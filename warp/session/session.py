@@ -7,7 +7,7 @@ turns them into text.
 import dataclasses
 import os
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from warp import dtls
@@ -23,10 +23,19 @@ from warp.events import (
     RtcpReceived,
     RtpReceived,
     SessionEvent,
+    Uncrowded,
 )
 from warp.negotiation import Agreement, Negotiator
 from warp.negotiation.capabilities import Capabilities
-from warp.parameters import Candidate, Codec, Description, Direction, IceCredentials, Identity
+from warp.parameters import (
+    Candidate,
+    Codec,
+    DataSection,
+    Description,
+    Direction,
+    IceCredentials,
+    Identity,
+)
 from warp.reason import Closed, Reason, StateError
 from warp.rtp import RtpPacket
 from warp.rtt import RttEstimator
@@ -88,7 +97,13 @@ class Session:
         """Internal."""
         self.streams = self.media.streams
         """The RTP streams, for their statistics."""
+        self.crowded = False
+        """Whether the channels together have queued over half of `send_buffer`. A sender that
+        waits for `Uncrowded` never overflows it."""
         self._entropy = entropy
+        self._reason: Reason | None = None
+        self._rejected: set[str] = set()
+        """The mids of the data sections that the latest answer rejects."""
         self._data = DataPlane(self.transport, identity, entropy)
         self._negotiator = Negotiator.of(Capabilities.of(config, identity, entropy))
         self._events: deque[SessionEvent] = deque()
@@ -100,7 +115,31 @@ class Session:
     @property
     def reason(self) -> Reason | None:
         """Why the call ended, once it has."""
-        return self.transport.reason
+        return self._reason or self.transport.reason
+
+    @property
+    def undelivered(self) -> int:
+        """Messages of reliable channels that `send` accepted and the peer has not acknowledged.
+        After the end, those that may be lost."""
+        return self._data.association.undelivered if self._data.used else 0
+
+    @property
+    def unacknowledged(self) -> int:
+        """Internal. Bytes of messages that are queued or in flight."""
+        return self._data.association.unacknowledged if self._data.used else 0
+
+    @property
+    def held(self) -> int:
+        """Internal. Bytes of messages that are kept in either direction."""
+        association = self._data.used
+        if association is None:
+            return 0
+        return association.unacknowledged + association.unread + self._data.channels.held.size
+
+    @property
+    def unopened(self) -> Collection[int]:
+        """Internal. The ids on which the peer has sent although no channel is open here."""
+        return self._data.channels.held if self._data.used else ()
 
     @property
     def features(self) -> Features:
@@ -176,30 +215,35 @@ class Session:
         answer = self._negotiator.answer(offer, local)
         if restart:
             self.transport.restart_ice(local.ice)
-        self._apply(now)
+        self._apply(answer, now)
         return answer
 
     def accept_answer(self, answer: Description, now: float) -> None:
         """The first packet leaves at the next poll, and none before."""
         self._require_open()
         self._negotiator.accept(answer)
-        self._apply(now)
+        self._apply(answer, now)
 
     def send(
         self, channel: Channel, message: str | bytes, now: float, *, early: bool = False
-    ) -> None:
-        """Queue a message. It leaves once the peer is verified.
+    ) -> bool:
+        """Queue a message. It leaves once the peer is verified. Returns False, and queues nothing,
+        if the channel or the call is closing.
 
         With `early=True` a server sends it a round trip sooner, to a peer that could be anyone.
         """
         self._require_open()
-        self._data.channels.send(channel, message, now, early=early)
-        self._data.stale = True
+        data = self._data
+        accepted = data.channels.send(channel, message, now, early=early)
+        self.crowded = self.crowded or data.crowded
+        data.stale = True
+        return accepted
 
     def set_backlog(self, size: int) -> None:
         """Say how many bytes of messages the application has yet to read, to slow the peer."""
-        self._data.channels.set_backlog(size)
-        self._data.stale = True
+        if size or self._data.used:
+            self._data.channels.set_backlog(size)
+            self._data.stale = True
 
     def send_frame(
         self,
@@ -228,14 +272,18 @@ class Session:
         self.streams.request_key_frame(mid, now)
 
     def shutdown(self, now: float) -> None:
-        """Close once the peer has all the messages sent so far."""
+        """Close once the peer has all the messages sent so far. To stop waiting, call `close`."""
         if not self._data.shutdown():
             self.close(now)
 
     def close(self, now: float, reason: Reason = HANG_UP) -> None:
-        """Close at once. Poll once more for the datagrams that tell the peer."""
-        if self.transport.connected:
-            self._send_sctp(now)
+        """Close at once. Poll once more for the datagrams that tell the peer.
+
+        If that leaves messages undelivered, both sides get an error: here it is `undelivered`.
+        """
+        if self._data.running or not self.agreement:
+            reason = self._data.hang_up(reason, now)
+            self._take_channel_events()
         self.transport.close(reason)
         self._take_transport_events(now)
 
@@ -309,9 +357,9 @@ class Session:
 
     def _require_open(self) -> None:
         if self.transport.reason:
-            raise StateError(f"the call has ended ({self.transport.reason})")
+            raise StateError(f"the call has ended ({self.reason})")
 
-    def _apply(self, now: float) -> None:
+    def _apply(self, answer: Description, now: float) -> None:
         previous, agreement = self.agreement, self._negotiator.agreement
         assert agreement
         self.agreement = agreement
@@ -319,6 +367,10 @@ class Session:
         self.streams.configure(agreement.media, now)
         if agreement.data and self._data.phase is Phase.NEW:
             self._data.start(agreement.data, dtls_client=agreement.dtls_client, now=now)
+        rejected = {s.mid for s in answer.sections if isinstance(s, DataSection) and s.rejected}
+        if not agreement.data and (self._data.running or rejected - self._rejected):
+            self._data.reject()
+        self._rejected = rejected
         if previous:
             self.transport.resume_ice(agreement.remote, controlling=agreement.controlling, now=now)
         else:
@@ -348,6 +400,8 @@ class Session:
                 self._take_channel_events()
                 self._data.stale = True
                 if isinstance(event, Closed):
+                    self._reason = self._data.explain(event.reason)
+                    event = Closed(self._reason)
                     self._data.stop()
                 elif isinstance(event, PathSelected) and "path" in self.milestones:
                     self._data.on_path_change(now)
@@ -369,6 +423,9 @@ class Session:
                 self._on_sctp_closed(event.reason, phase)
             else:
                 self._events.append(event)
+        if self.crowded and not self._data.crowded and not self.transport.reason:
+            self.crowded = False
+            self._events.append(Uncrowded())
 
     def _on_sctp_closed(self, reason: Reason, phase: Phase) -> None:
         """The call ends with its association, unless the peer chose to go on with media alone."""
