@@ -6,7 +6,7 @@ from html import escape
 
 __all__ = ["line_chart"]
 
-_COLOURS = ("#0072b2", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#56b4e9")
+COLOURS = ("#0072b2", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#56b4e9")
 _LEFT, _RIGHT, _TOP, _BOTTOM = 70, 530, 50, 330
 
 
@@ -42,7 +42,7 @@ def line_chart(
         parts.append(f'<path d="M{_LEFT} {up(tick)}H{_RIGHT}" stroke="#ddd"/>')
         parts.append(_text(_LEFT - 8, up(tick) + 4, f"{tick:,g}", "end"))
     for number, (name, points) in enumerate(series.items()):
-        colour, y = _COLOURS[number % len(_COLOURS)], _TOP + 22 * number
+        colour, y = COLOURS[number % len(COLOURS)], _TOP + 22 * number
         line = " ".join(f"{across(x)},{up(value)}" for x, value in points)
         parts.append(f'<g fill="none" stroke="{colour}" stroke-width="2.5">')
         parts.append(f'<polyline points="{line}"/><path d="M{_RIGHT + 14} {y}h18"/></g>')

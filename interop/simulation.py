@@ -11,6 +11,14 @@ from warp import trace
 from warp.config import Config
 from warp.sim import Link, Run, Scenario, run_call
 
+MEASURES = {
+    "dtls_done_ms": "Both have finished DTLS",
+    "client_first_message_ms": "The client has a message",
+    "server_first_message_ms": "The server has a message",
+    "both_messages_ms": "Both have a message",
+    "setup_bytes": "UDP payload until then",
+}
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Switches:
@@ -36,6 +44,9 @@ class Switches:
             dcep=self.dcep,
             instant=self.instant,
         )
+
+
+ORDINARY = Switches(dtls="1.2", sped=False, snap=False, dcep=True)
 
 
 def simulate(scenario: Scenario, seed: int = 0, *, linger: float = 0) -> Run:
@@ -64,20 +75,24 @@ class Summary:
         return sum(self.failures.values())
 
 
+def measure(run: Run) -> list[float] | None:
+    """The `MEASURES`, or None if the call failed."""
+    times = run.dtls_done, run.client_first_message, run.server_first_message, run.both_messages
+    known = [1000 * time for time in times if time is not None]
+    return [*known, run.setup_bytes] if len(known) == len(times) else None
+
+
 def summarise(runs: Iterable[Run]) -> Summary:
-    names = "dtls_done_ms client_first_message_ms server_first_message_ms both_messages_ms"
-    columns: dict[str, list[float]] = {name: [] for name in [*names.split(), "setup_bytes"]}
+    columns: dict[str, list[float]] = {name: [] for name in MEASURES}
     failures: Counter[str] = Counter()
     first_failure = None
     for index, run in enumerate(runs):
-        if run.both_messages is None:
+        if values := measure(run):
+            for column, value in zip(columns.values(), values, strict=True):
+                column.append(value)
+        else:
             first_failure = first_failure if failures else index
             failures[run.reason.code if run.reason else "timeout"] += 1
-        else:
-            times = run.dtls_done, run.client_first_message, run.server_first_message
-            values = [1000 * time for time in (*times, run.both_messages) if time is not None]
-            for column, value in zip(columns.values(), [*values, run.setup_bytes], strict=True):
-                column.append(value)
     total = len(columns["setup_bytes"]) + failures.total()
     measures = {name: spread(values) for name, values in columns.items()}
     return Summary(total, dict(failures.most_common()), measures, first_failure)

@@ -2,7 +2,7 @@
 
 from interop.bench import Result
 from interop.plot import line_chart
-from interop.simulation import Switches, simulate, summarise
+from interop.simulation import ORDINARY, Switches, simulate, summarise
 from warp.sim import Link
 
 _LOSSES = (0, 5, 10, 15, 20, 25)
@@ -10,7 +10,7 @@ _SET_UPS = {
     "WARP": Switches(),
     "WARP, post-quantum": Switches(post_quantum=True),
     "WARP with DTLS 1.2": Switches(dtls="1.2"),
-    "Ordinary": Switches(dtls="1.2", sped=False, snap=False, dcep=True),
+    "Ordinary": ORDINARY,
 }
 _MEASURES = ("dtls_done_ms", "both_messages_ms", "setup_bytes")
 

@@ -1,31 +1,26 @@
 """`warp simulate`: two real stacks on a virtual clock."""
 
+import dataclasses
 from enum import StrEnum
 from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
+from interop import settings
 from interop.cli._table import plain_table
-from interop.simulation import Summary, Switches, analyse, simulate, summarise
+from interop.paths import PROFILES
+from interop.simulation import MEASURES, Summary, Switches, analyse, simulate, summarise
 from warp.cli import command_app
 from warp.cli.output import FAILED, fail, print_json
-from warp.sim import Link, Run
+from warp.sim import Run
 from warp.trace.render import print_ladder
 
-MAX_RTT_MS = 20_000
 MAX_RUNS = 1_000_000
-
-_LABELS = {
-    "dtls_done_ms": "Both have finished DTLS",
-    "client_first_message_ms": "The client has a message",
-    "server_first_message_ms": "The server has a message",
-    "both_messages_ms": "Both have a message",
-}
 
 app = command_app()
 
@@ -35,12 +30,22 @@ class Version(StrEnum):
     DTLS_1_3 = "1.3"
 
 
+def _path(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
 @app.command("simulate")
 def command(
-    rtt: Annotated[float, typer.Option(metavar="MS", help="The round-trip time.")] = 200,
-    loss: Annotated[
-        float, typer.Option(metavar="FRACTION", help="Of datagrams, each way: 0.25 is 25%.")
-    ] = 0,
+    rtt: Annotated[str | None, _path("MS", "The round-trip time; by default 200.")] = None,
+    loss: Annotated[str | None, _path("FRACTION", "Of datagrams, each way: 0.25 is 25%.")] = None,
+    burst: Annotated[str | None, _path("N", "The mean length of a run of losses.")] = None,
+    bandwidth: Annotated[str | None, _path("KBIT", "Kilobits a second, each way.")] = None,
+    queue: Annotated[str | None, _path("MS", "The longest wait for it; by default 1000.")] = None,
+    jitter: Annotated[str | None, _path("MS", "The most that a datagram is delayed.")] = None,
+    reorder: Annotated[str | None, _path("FRACTION", "Of datagrams, overtaken.")] = None,
+    duplicate: Annotated[str | None, _path("FRACTION", "Of datagrams, sent twice.")] = None,
+    mtu: Annotated[str | None, _path("BYTES", "The largest IP packet that passes.")] = None,
+    profile: Annotated[str | None, _path("NAME", f"One of {', '.join(PROFILES)}.")] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="The first run's; each run adds 1.")] = 0,
     runs: Annotated[int, typer.Option(metavar="N", help="How many calls to sum up.")] = 1,
     dtls: Annotated[Version, typer.Option(help="The DTLS version.")] = Version.DTLS_1_3,
@@ -49,27 +54,34 @@ def command(
     dcep: Annotated[bool, typer.Option("--dcep", help="Open the channel in band.")] = False,
     pq: Annotated[bool, typer.Option("--pq", help="Use X25519MLKEM768.")] = False,
     instant: Annotated[bool, typer.Option("--instant", help="Start from a ticket.")] = False,
+    more: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="NAME=VALUE",
+            help="Any setting of `warp sweep`: up.bandwidth=64 for the client's direction, "
+            "500:loss=1 for a change at 500 ms, config.repeats=2 for a field of Config.",
+        ),
+    ] = None,
     pcap: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the first run as pcapng, with keys.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Simulate a call's set-up between two real stacks. Times run from the click."""
-    if not 0 <= rtt <= MAX_RTT_MS:
-        fail(f"--rtt must be from 0 to {MAX_RTT_MS} ms")
-    if not 0 <= loss <= 1:
-        fail("--loss must be a fraction from 0 to 1, such as 0.25 for 25%")
-    if not 1 <= runs <= MAX_RUNS:
-        fail(f"--runs must be from 1 to {MAX_RUNS}")
-    if seed < 0:  # `random` drops the sign, so runs would repeat each other.
-        fail("--seed must not be negative")
-    if pq and dtls is Version.DTLS_1_2:
-        fail("--pq needs DTLS 1.3: the hybrid group does not exist in 1.2")
-    switches = Switches(
-        dtls=dtls.value, sped=sped, snap=snap, dcep=dcep, post_quantum=pq, instant=instant
-    )
-    scenario = switches.scenario(Link(rtt=rtt / 1000, loss=loss))
-    first = simulate(scenario, seed, linger=scenario.link.rtt)
+    check_runs(runs, seed)
+    path = {"profile": profile, "rtt": rtt, "loss": loss, "burst": burst, "bandwidth": bandwidth}
+    path |= {"queue": queue, "jitter": jitter, "reorder": reorder, "duplicate": duplicate}
+    options: dict[str, object] = {**path, "mtu": mtu, "dtls": dtls.value}
+    options |= {"sped": sped, "snap": snap, "dcep": dcep, "pq": pq, "instant": instant}
+    usual = dataclasses.asdict(Switches())
+    given = {name: str(value) for name, value in options.items() if value != usual.get(name)}
+    try:
+        scenario = settings.parse_scenario(given | dict(map(settings.split, more or ())))
+    except ValueError as error:
+        fail("--" * (str(error).split()[0] in given) + str(error))
+    round_trip = (scenario.link.rtt + scenario.link.at(0, up=True).rtt) / 2
+    first = simulate(scenario, seed, linger=round_trip)
     if pcap:
         _save(first, pcap)
     errors = Console(stderr=True)
@@ -85,9 +97,16 @@ def command(
         counts = {"runs": summary.runs, "failed": summary.failed, "failures": summary.failures}
         print_json({**counts, **summary.measures})
     else:
-        _print(first, summary, rtt, seed, instant)
+        _print(first, summary, round_trip * 1000, seed, scenario.instant)
     if summary.failed:
         raise typer.Exit(FAILED)
+
+
+def check_runs(runs: int, seed: int) -> None:
+    if not 1 <= runs <= MAX_RUNS:
+        fail(f"--runs must be from 1 to {MAX_RUNS}")
+    if seed < 0:  # `random` drops the sign, so runs would repeat each other.
+        fail("--seed must not be negative")
 
 
 def _save(run: Run, path: Path) -> None:
@@ -125,10 +144,11 @@ def _table(summary: Summary, rtt: float) -> Table:
         "From the click", *([*keys, "p50 in RTTs"] if summary.runs > 1 else ["time", "round trips"])
     )
     decimals = 0 if rtt >= 20 else 1
-    for name, label in _LABELS.items():
+    for name, label in MEASURES.items():
         values = [summary.measures[name][key] or 0 for key in keys]
-        trips = f"{values[0] / rtt:.1f}" if rtt else ""
-        table.add_row(label, *(f"{value:,.{decimals}f} ms" for value in values), trips)
-    sizes = summary.measures["setup_bytes"]
-    table.add_row("UDP payload until then", *(f"{sizes[key]:,.0f} B" for key in keys))
+        if name.endswith("_ms"):
+            trips = f"{values[0] / rtt:.1f}" if rtt else ""
+            table.add_row(label, *(f"{value:,.{decimals}f} ms" for value in values), trips)
+        else:
+            table.add_row(label, *(f"{value:,.0f} B" for value in values))
     return table

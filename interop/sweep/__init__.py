@@ -1,0 +1,1 @@
+"""`warp sweep`: simulated calls over a grid of settings, with confidence intervals."""
