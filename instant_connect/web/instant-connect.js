@@ -1,5 +1,6 @@
-// Instant Connect for browsers: keeps a fresh ticket, and races it against ordinary signalling.
-// No dependencies. instant-connect.d.ts documents the interface.
+// Instant Connect for browsers: keeps a fresh ticket, races it against ordinary signalling, and
+// keeps the call up when the network changes. One file with no dependencies, so that a page can
+// import it from its server. instant-connect.d.ts documents the interface.
 //
 // A browser cannot change its mind about an answer, so each path has its own peer connection, made
 // before the click. The server lets only one of them past ICE; we take the one that connects.
@@ -7,10 +8,24 @@
 const REFRESH_AT = 0.8; // The share of its lifetime after which a ticket is replaced.
 const RETRY_MS = [1000, 60_000];
 const PATIENCE_MS = 5000; // What a ticket whose checks are answered gets before the fallback starts.
+const GRACE_MS = 2000; // What a ticket gets to be answered once signalling has failed.
+const UNREFEREED_MS = 250; // The least that it gets when the fallback has reached another server.
 const REQUEST_MS = 30_000;
 const UNSTATED_LIFETIME = 60;
+const TICKET_STATUS = "Instant-Ticket-Status";
+
+const PROBE_ID = 1022; // The highest even stream that every browser has.
+const PROBE_BURST = { count: 14, ms: 8 };
+const PROBE_TRAIL = { count: 40, ms: 16 };
+const POLL_MS = 250;
+const FLOWING_PACKETS = 5; // In one poll. Comfort noise has fewer.
+const RESTART_MS = 3000; // What one ICE restart gets. Chromium may hide a new address for 2 s.
+const CONSENT_MS = 30_000; // After this much silence the server has given up too (RFC 7675).
 
 export class SignallingError extends Error {
+  retryAfter;
+  ticketStatus = null;
+
   constructor(message, status) {
     super(message);
     this.name = "SignallingError";
@@ -19,28 +34,289 @@ export class SignallingError extends Error {
 }
 
 /** One peer connection with its offer. The one that connects is the application's call. */
-class Call {
+class Call extends EventTarget {
   instant = false;
   ticketStatus = null;
   location = null;
+  state = "connecting";
+  reason = null;
+  closed = new Promise((resolve) => {
+    this.addEventListener("statechange", () => this.reason && resolve(this.reason));
+  });
+  #ownServers;
+  #channels = new Set();
+  #probes = null;
 
   constructor({ configuration, channelId, label, audio, setup }) {
-    this.pc = new RTCPeerConnection({ bundlePolicy: "max-bundle", ...configuration });
-    this.audio = audio ? this.pc.addTransceiver("audio") : null;
+    super();
+    const pc = (this.pc = new RTCPeerConnection({ bundlePolicy: "max-bundle", ...configuration }));
+    // A peer connection does not list its channels, and a hang-up must wait for all of them.
+    const create = pc.createDataChannel.bind(pc);
+    pc.createDataChannel = (...options) => this.#follow(create(...options));
+    pc.addEventListener("datachannel", ({ channel }) => this.#follow(channel));
+    this.audio = audio ? pc.addTransceiver("audio") : null;
     this.stream = this.audio && new MediaStream([this.audio.receiver.track]);
     const negotiated = channelId === null ? {} : { negotiated: true, id: channelId };
-    this.channel = this.pc.createDataChannel(label, negotiated);
+    this.channel = pc.createDataChannel(label, negotiated);
     this.offered = (async () => {
-      await setup?.(this.pc);
-      // The server is ICE-lite and learns our address from our checks: no need to wait for any.
-      await this.pc.setLocalDescription();
-      return this.pc.localDescription.sdp;
+      await setup?.(pc);
+      this.#ownServers = pc.getConfiguration().iceServers ?? [];
+      return (await pc.createOffer()).sdp;
     })();
     this.offered.catch(() => {}); // Reported to whoever needs the offer.
   }
 
-  close() {
+  close({ timeout = 5000 } = {}) {
+    if (this.reason) this.pc.close();
+    else if (this.state !== "closing") this.#hangUp(timeout);
+    return this.closed;
+  }
+
+  abort() {
+    this.#end("aborted", "the call was cut off by this page");
     this.pc.close();
+  }
+
+  /** The server is ICE-lite and learns our addresses from our checks: nothing waits for them. */
+  gather(sdp, iceServers = []) {
+    try {
+      if (iceServers.length) {
+        const all = [...this.#ownServers, ...iceServers];
+        this.pc.setConfiguration({ ...this.pc.getConfiguration(), iceServers: all });
+      }
+    } catch (error) {
+      console.warn("Instant Connect: the browser refused the server's ICE servers:", error);
+    }
+    return this.pc.setLocalDescription({ type: "offer", sdp });
+  }
+
+  accept(sdp) {
+    return this.pc.setRemoteDescription({ type: "answer", sdp });
+  }
+
+  /** This one has won. `patch` sends an ICE fragment to its location. */
+  begin(patch, probeId) {
+    const { pc } = this;
+    this.state = "connected";
+    this.#probes = new Probes(pc, probeId);
+    this.#probes.followFirstMessage(this.channel);
+    const dtls = pc.sctp.transport;
+    // An SCTP ABORT reaches the channels as an error, which may be queued behind this event.
+    dtls.addEventListener("statechange", () => setTimeout(() => this.#onTransport(dtls.state), 50));
+    pc.addEventListener("connectionstatechange", () => {
+      if (this.reason && pc.connectionState === "failed") setTimeout(() => pc.close());
+    });
+    this.#watch(patch).catch((error) => {
+      if (pc.signalingState === "closed") this.abort();
+      else this.#end("connection-lost", error.message);
+    });
+  }
+
+  #follow(channel) {
+    this.#channels.add(channel);
+    channel.addEventListener("error", ({ isTrusted, error }) => {
+      if (!isTrusted || this.state === "connecting" || this.pc.signalingState === "closed") return;
+      if (error?.errorDetail === "sctp-failure") {
+        this.#end("peer-aborted", `the server cut the call off (${error.message})`, channel);
+      }
+    });
+    // One that closes with messages unsent stays, as evidence.
+    channel.addEventListener("close", () => channel.bufferedAmount || this.#channels.delete(channel));
+    return channel;
+  }
+
+  /** The server resets its half of a stream only once it has all of ours (RFC 8831 §6.7). */
+  async #hangUp(timeout) {
+    this.#enter("closing");
+    const { pc } = this;
+    if (pc.signalingState === "closed") return this.abort();
+    for (const sender of pc.getSenders()) sender.replaceTrack(null).catch(() => {});
+    for (const receiver of pc.getReceivers()) receiver.track.stop();
+    const closing = [...this.#channels].map((channel) => {
+      channel.close();
+      return channel.readyState === "closed" || once(channel, "close");
+    });
+    const late = () => this.#end("close-timeout", "the server did not confirm the last messages");
+    const timer = setTimeout(late, timeout);
+    await Promise.race([Promise.all(closing), this.closed]);
+    clearTimeout(timer);
+    this.#endInOrder("closed", "this page hung up");
+    pc.close();
+  }
+
+  #onTransport(state) {
+    if (this.pc.signalingState === "closed") this.abort();
+    else if (state === "failed") this.#end("peer-aborted", "the server cut the call off (DTLS failed)");
+    else if (state === "closed" && this.state !== "closing") {
+      this.#endInOrder("peer-closed", "the server hung up");
+    }
+  }
+
+  #endInOrder(code, message) {
+    const unsent = [...this.#channels].reduce((sum, channel) => sum + channel.bufferedAmount, 0);
+    if (unsent) this.#end("undelivered", `the call ended with ${unsent} bytes unsent`);
+    else this.#end(code, message);
+  }
+
+  /** `told` is a channel to which the browser itself is reporting the error. */
+  #end(code, message, told = null) {
+    if (this.reason) return;
+    const error = code !== "closed" && code !== "peer-closed";
+    this.reason = { code, message, error, remote: code.startsWith("peer-") };
+    for (const channel of [...this.#channels]) {
+      if (error && !told && code !== "aborted") {
+        channel.dispatchEvent(new ErrorEvent("error", { error: new Error(message), message }));
+      }
+      channel.close(); // So that `send` accepts no more.
+    }
+    this.#enter("closed");
+    // Otherwise it is closed when it fails, since an application may wait for that event.
+    if (this.pc.connectionState === "failed") this.pc.close();
+  }
+
+  #enter(state) {
+    if (state === this.state) return;
+    this.state = state;
+    this.dispatchEvent(new Event("statechange"));
+  }
+
+  /** Restarts ICE while the path is dead. Throws when there is no hope left. */
+  async #watch(patch) {
+    const path = new Liveness(this.pc, this.#probes);
+    let [restartAt, refusal, owed] = [0, this.location ? null : "it has no Location", false];
+    while (await sleep(POLL_MS).then(() => !this.reason)) {
+      if (this.pc.signalingState === "closed") return this.abort();
+      const silence = await path.silence();
+      if (this.reason) return;
+      if (this.state !== "closing") this.#enter(silence ? "reconnecting" : "connected");
+      if (refusal && this.pc.connectionState === "failed") {
+        throw new Error(`the network path failed, and the server cannot restart ICE: ${refusal}`);
+      }
+      if (silence > CONSENT_MS) throw new Error("nothing has come from the server for 30 s");
+      // A request whose reply was lost may have changed the server's credentials all the same.
+      if (!(silence || owed) || refusal || performance.now() < restartAt) continue;
+      try {
+        await this.#restart(patch);
+        [restartAt, owed] = [performance.now() + RESTART_MS, false];
+      } catch (error) {
+        const { status = 0 } = error;
+        // Behind a load balancer, a 404 may come from a server that never had the call.
+        if (status === 404 && (await path.silence())) {
+          throw new Error("the server no longer has the call");
+        }
+        owed = !status && Boolean(silence);
+        if (status && status !== 429 && (status < 500 || status === 501)) refusal = error.message;
+        restartAt = performance.now() + (status ? RESTART_MS : POLL_MS);
+      }
+    }
+  }
+
+  /** RFC 9725 §4.3.3. Nothing changes here until the server has agreed. */
+  async #restart(patch) {
+    const { sdp: offer } = await this.pc.createOffer({ iceRestart: true });
+    const credentials = ["ufrag", "pwd"].map((name) => `a=ice-${name}:${ice(offer, name)}`);
+    const section = [/^m=.*/m, /^a=mid:.*/m].map((line) => offer.match(line)[0]);
+    const reply = await patch([...section, ...credentials, ""].join("\r\n"));
+    const answer = restarted(this.pc.currentRemoteDescription.sdp, reply.sdp);
+    await this.gather(offer, reply.iceServers);
+    await this.accept(answer);
+  }
+}
+
+/**
+ * Empty messages on a pre-negotiated channel that the server never opens. Its SCTP acknowledges
+ * them, and no application sees them.
+ */
+class Probes {
+  #channel = null;
+
+  constructor(pc, id) {
+    if (id === null) return;
+    try {
+      const options = { negotiated: true, id, ordered: false, maxRetransmits: 0 };
+      this.#channel = RTCPeerConnection.prototype.createDataChannel.call(pc, "", options);
+    } catch {
+      // The application has that id, and the call does without.
+    }
+  }
+
+  get usable() {
+    return this.#channel?.readyState === "open";
+  }
+
+  send() {
+    if (this.usable) this.#channel.send("");
+  }
+
+  /**
+   * A lone message that is lost waits for a timer that starts at 500 ms and doubles. With probes
+   * behind it, SACKs report the gap, and it is sent again at every third (RFC 9260 §7.2.4).
+   */
+  async followFirstMessage(channel) {
+    let received = 0;
+    channel.addEventListener("message", () => received++);
+    await once(channel, "bufferedamountlow");
+    const run = async ({ count, ms }, done = () => false) => {
+      for (; count && !done(); count--) {
+        this.send();
+        await sleep(ms);
+      }
+    };
+    await run(PROBE_BURST);
+    const greetings = Math.max(received, 1); // What comes after those is taken for a reply.
+    await run(PROBE_TRAIL, () => received > greetings);
+  }
+}
+
+/**
+ * Tells a dead path from a quiet one. Browsers take five seconds or more to say `disconnected`,
+ * so this counts what arrives, and asks with probes when media stops or a check is unanswered.
+ */
+class Liveness {
+  #pc;
+  #probes;
+  #counts = new Map();
+  #flowing = false;
+  #askedAt = null; // Since when an answer has been due.
+
+  constructor(pc, probes) {
+    this.#pc = pc;
+    this.#probes = probes;
+  }
+
+  /** For how many ms the path has been dead; 0 if it is not. */
+  async silence() {
+    const stats = [...(await this.#pc.getStats()).values()];
+    const counts = new Map();
+    const growth = (type, field) => {
+      let sum = 0;
+      for (const entry of stats.filter((each) => each.type === type)) {
+        const [key, count] = [`${entry.id} ${field}`, entry[field] ?? 0];
+        sum += Math.max(0, count - (this.#counts.get(key) ?? 0));
+        counts.set(key, count);
+      }
+      return sum;
+    };
+    const heard = growth("candidate-pair", "bytesReceived") + growth("candidate-pair", "responsesReceived");
+    const checked = growth("candidate-pair", "requestsSent");
+    const media = growth("inbound-rtp", "packetsReceived");
+    this.#counts = counts;
+
+    const now = performance.now();
+    const down = /disconnected|failed/.test(this.#pc.iceConnectionState);
+    const stopped = this.#flowing && !media && this.#probes.usable;
+    this.#flowing = media >= FLOWING_PACKETS || (this.#flowing && media > 0);
+    if (heard) this.#askedAt = null;
+    else if (checked || stopped || down) this.#askedAt ??= now;
+    if (this.#askedAt === null) return 0;
+
+    const rtt = 1000 * Math.max(0, ...stats.map((entry) => entry.currentRoundTripTime ?? 0));
+    const waited = now - this.#askedAt;
+    // A check that has only just left needs no company.
+    if (stopped || waited > rtt) this.#probes.send();
+    // Without probes, one lost check must not count as a dead path.
+    const due = this.#probes.usable ? 400 + 1.5 * rtt : 3000 + rtt;
+    return down || waited > due ? Math.max(waited, 1) : 0;
   }
 }
 
@@ -49,7 +325,7 @@ export class InstantConnect {
   ready;
   #root;
   #options;
-  #held = null; // { call, answer, claim, location, expires }
+  #held = null; // { call, answer, claim, expires }
   #spare = null;
   #timer;
   #round = 0; // A refresh that is overtaken by a later one, or by a click, discards its result.
@@ -59,7 +335,8 @@ export class InstantConnect {
   constructor(url = ".", options = {}) {
     this.#root = new URL(url, globalThis.location?.href);
     this.#root.pathname = this.#root.pathname.replace(/(\/calls|\/tickets)?\/?$/, "/");
-    this.#options = { instant: true, channelId: 0, label: "", audio: false, ...options };
+    const defaults = { instant: true, channelId: 0, label: "", audio: false, probeId: PROBE_ID };
+    this.#options = { ...defaults, ...options };
     globalThis.addEventListener?.("online", () => this.refresh(), { signal: this.#closed.signal });
     this.refresh();
   }
@@ -80,14 +357,17 @@ export class InstantConnect {
     );
     stop.throwIfAborted();
     if (track && !this.#options.audio) throw new TypeError("a track needs the option audio: true");
-    if (!this.hasTicket) this.#held?.call.close();
+    if (!this.hasTicket) this.#held?.call.abort();
     const held = this.hasTicket ? this.#held : null;
     const fallback = this.#spare ?? new Call(this.#options);
     this.#held = this.#spare = null;
     this.#round++;
     clearTimeout(this.#timer);
     try {
-      return await this.#race(held, fallback, track, stop);
+      const call = await this.#race(held, fallback, track, stop);
+      // Other servers may take a message on an unknown stream badly; one that issues tickets does not.
+      call.begin((ice) => this.#patch(call.location, ice), held ? this.#options.probeId : null);
+      return call;
     } finally {
       // New peer connections take milliseconds to make: not while the first message is due.
       this.ready = new Promise((resolve) => setTimeout(resolve, 100)).then(() => this.refresh());
@@ -98,8 +378,8 @@ export class InstantConnect {
     this.#closed.abort(new DOMException("the client is closed", "AbortError"));
     this.#round++;
     clearTimeout(this.#timer);
-    this.#held?.call.close();
-    this.#spare?.close();
+    this.#held?.call.abort();
+    this.#spare?.abort();
     this.#held = this.#spare = null;
   }
 
@@ -107,22 +387,32 @@ export class InstantConnect {
     const settled = new AbortController();
     const signal = AbortSignal.any([stop, settled.signal]);
     const calls = held ? [held.call, fallback] : [fallback];
-    const start = (call, sdp) => call.pc.setRemoteDescription({ type: "answer", sdp });
-    const paths = held ? [start(held.call, held.answer).then(() => opened(held.call, signal))] : [];
+    const paths = held ? [held.call.accept(held.answer).then(() => opened(held.call, signal))] : [];
     const claim = held ? { "Instant-Ticket": held.claim } : {};
+    const asked = performance.now();
     const request = fallback.offered.then((offer) => this.#post("calls", offer, claim));
     const signalled = async () => {
       const reply = await abortable(request, signal);
       fallback.location = reply.location;
-      fallback.ticketStatus = reply.headers.get("Instant-Ticket-Status");
-      if (held && answered(held.call)) await patience(paths[0], signal);
+      fallback.ticketStatus = reply.headers.get(TICKET_STATUS);
+      if (held && !sameServer(held.answer, reply.sdp)) {
+        await patience(paths[0], Math.max(UNREFEREED_MS, performance.now() - asked), signal);
+      }
+      if (held && answered(held.call)) await patience(paths[0], PATIENCE_MS, signal);
       signal.throwIfAborted();
       // If no one referees, only one path may go on.
-      if (fallback.ticketStatus !== "racing") held?.call.close();
-      await start(fallback, reply.sdp);
+      if (!refereed(held, reply)) held?.call.abort();
+      // Only now, so that it has the reply's TURN servers, and an idle page holds no allocation.
+      const gathering = fallback.gather(await fallback.offered, reply.iceServers);
+      await Promise.all([gathering, fallback.accept(reply.sdp)]);
       return opened(fallback, signal);
     };
     paths.push(signalled());
+    // A server that is full or down ignores the ticket's checks, and the browser would go on trying.
+    request.catch(async (error) => {
+      if (!error?.ticketStatus) await sleep(GRACE_MS);
+      if (held && !answered(held.call)) settled.abort(error);
+    });
     if (track) for (const call of calls) call.audio.sender.replaceTrack(track).catch(() => {});
 
     let winner = null;
@@ -133,8 +423,8 @@ export class InstantConnect {
     } finally {
       settled.abort();
       // Closing a peer connection blocks the page briefly, so the winner's first message goes first.
-      for (const call of calls) if (call !== winner) setTimeout(() => call.close(), winner ? 50 : 0);
-      if (winner !== fallback) request.then((reply) => this.#withdraw(reply)).catch(() => {});
+      for (const call of calls) if (call !== winner) setTimeout(() => call.abort(), winner ? 50 : 0);
+      if (winner !== fallback) request.then((reply) => this.#withdraw(held, reply)).catch(() => {});
     }
   }
 
@@ -142,26 +432,27 @@ export class InstantConnect {
     let call, pause;
     try {
       // Addresses change too, so both peer connections are replaced.
-      this.#spare?.close();
+      this.#spare?.abort();
       this.#spare = null;
       this.#spare = new Call(this.#options);
       await this.#spare.offered;
       if (!this.#options.instant || round !== this.#round) return false;
       call = new Call(this.#options);
       const offer = await call.offered;
+      await call.gather(offer);
       const asked = Date.now();
       const reply = await this.#post("tickets", offer);
       if (round !== this.#round) throw new Error("overtaken");
       const stated = Number(reply.headers.get("Instant-Ticket-Lifetime"));
       const lifetime = 1000 * (stated >= 1 ? Math.min(stated, 86_400) : UNSTATED_LIFETIME);
       const claim = [ice(reply.sdp, "ufrag"), ice(offer, "ufrag"), ice(reply.sdp, "pwd")].join(":");
-      this.#held?.call.close();
+      this.#held?.call.abort();
       // The answer is held, not applied: applying it is what sends the first packet.
       this.#held = { call, answer: reply.sdp, claim, expires: asked + lifetime };
       Object.assign(call, { instant: true, location: reply.location });
       [this.ticketError, this.#retry, pause] = [null, RETRY_MS[0], lifetime * REFRESH_AT];
     } catch (error) {
-      call?.close();
+      call?.abort();
       if (round !== this.#round) return this.hasTicket;
       this.ticketError = error;
       if (error.status === 422) return false; // The same offer will never fit.
@@ -173,9 +464,9 @@ export class InstantConnect {
   }
 
   /** A server that referees drops the unused answer by itself. */
-  async #withdraw({ location, headers }) {
-    if (location && headers.get("Instant-Ticket-Status") !== "racing") {
-      await this.#fetch(location, { method: "DELETE" });
+  async #withdraw(held, reply) {
+    if (reply.location && !refereed(held, reply)) {
+      await this.#request(new URL(reply.location), { method: "DELETE" });
     }
   }
 
@@ -184,23 +475,38 @@ export class InstantConnect {
     url.searchParams.delete("dcid");
     if (this.#options.channelId !== null) url.searchParams.set("dcid", this.#options.channelId);
     const headers = { "Content-Type": "application/sdp", ...extra };
-    const response = await this.#fetch(url, { method: "POST", body: offer, headers });
-    const text = await response.text();
-    if (!response.ok) {
-      const { status } = response;
-      throw new SignallingError(`POST ${url.pathname}: ${status} ${text.trim()}`, status);
-    }
-    // Only on the server's own origin, since the token will be sent there.
-    const given = response.headers.get("Location");
-    const location = given && new URL(given, url).origin === url.origin ? new URL(given, url) : null;
-    return { sdp: text, headers: response.headers, location: location?.href ?? null };
+    return this.#request(url, { method: "POST", body: offer, headers });
   }
 
-  async #fetch(url, init) {
+  #patch(location, body) {
+    const headers = { "Content-Type": "application/trickle-ice-sdpfrag", "If-Match": '"*"' };
+    return this.#request(new URL(location), { method: "PATCH", body, headers }, RESTART_MS);
+  }
+
+  async #request(url, init, timeout = REQUEST_MS) {
     const { token, fetch = globalThis.fetch } = this.#options;
     const bearer = typeof token === "function" ? await token() : token;
-    const headers = { ...init.headers, ...(bearer && { Authorization: `Bearer ${bearer}` }) };
-    return fetch(String(url), { ...init, headers, signal: AbortSignal.timeout(REQUEST_MS) });
+    const what = `${init.method} ${url.pathname}`;
+    // Browsers throw for some of these and send others as Latin-1, which no server's token matches.
+    if (/[^ -~\s]/.test(bearer ?? "")) {
+      throw new SignallingError(`${what}: the bearer token has a character that is not ASCII`, 401);
+    }
+    const response = await fetch(url.href, {
+      ...init,
+      headers: { ...init.headers, ...(bearer && { Authorization: `Bearer ${bearer}` }) },
+      signal: AbortSignal.timeout(timeout),
+    });
+    const [text, { status, headers }] = [await response.text(), response];
+    if (!response.ok) {
+      throw Object.assign(new SignallingError(`${what}: ${status} ${text.trim()}`, status), {
+        retryAfter: Number(headers.get("Retry-After")) || undefined,
+        ticketStatus: headers.get(TICKET_STATUS),
+      });
+    }
+    // Only on the server's own origin, since the token will be sent there.
+    const given = headers.get("Location");
+    const location = given && new URL(given, url).origin === url.origin ? new URL(given, url) : null;
+    return { sdp: text, headers, location: location?.href ?? null, iceServers: iceServers(headers) };
   }
 }
 
@@ -230,20 +536,67 @@ function abortable(promise, signal) {
 }
 
 /** Ends when `path` fails or has had its time. If it wins, `signal` aborts this. */
-function patience(path, signal) {
+function patience(path, ms, signal) {
   const over = new Promise((resolve) => {
-    setTimeout(resolve, PATIENCE_MS);
+    setTimeout(resolve, ms);
     path.catch(resolve);
   });
   return abortable(over, signal);
+}
+
+function sleep(ms) {
+  return new Promise((resolve) => setTimeout(resolve, ms));
+}
+
+function once(target, name) {
+  return new Promise((resolve) => target.addEventListener(name, resolve, { once: true }));
 }
 
 function answered({ pc }) {
   return /^(connected|completed)$/.test(pc.iceConnectionState);
 }
 
+/** Whether the server that sent `reply` lets only one of the two paths past ICE. */
+function refereed(held, reply) {
+  return held && reply.headers.get(TICKET_STATUS) === "racing" && sameServer(held.answer, reply.sdp);
+}
+
+/** Workers behind one URL know nothing of each other's calls. */
+function sameServer(...answers) {
+  const ids = answers.map((sdp) => sdp.match(/^a=instant-server:(\S+)/m)?.[1]);
+  const [ours, theirs] = answers.map((sdp) =>
+    [...sdp.matchAll(/^a=candidate:(?:\S+ ){4}(\S+ \d+)/gm)].map(([, address]) => address),
+  );
+  return ids[0] === ids[1] || ours.some((address) => theirs.includes(address));
+}
+
 function ice(sdp, name) {
   const match = sdp.match(new RegExp(`^a=ice-${name}:(\\S+)`, "m"));
   if (!match) throw new SignallingError(`the description has no a=ice-${name}`);
   return match[1];
+}
+
+/** `answer` with the credentials of `fragment`, and with its candidates if it has any. */
+function restarted(answer, fragment) {
+  const candidate = /^a=candidate:.*\r?\n/gm;
+  const fresh = `${fragment}\r\n`.match(candidate);
+  const replace = (line) => (fresh ? fresh.splice(0).join("") : line); // All go where the first was.
+  return answer
+    .replace(/^a=ice-(ufrag|pwd):.*/gm, (_, name) => `a=ice-${name}:${ice(fragment, name)}`)
+    .replace(candidate, replace);
+}
+
+/** The `Link` headers with `rel="ice-server"` (RFC 9725 §4.6, RFC 8288 §3). */
+function iceServers(headers) {
+  const parameter = /;\s*([\w*-]+)\s*(?:=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s;,]*)))?\s*/g;
+  const link = new RegExp(`<([^>]*)>\\s*((?:${parameter.source})*)`, "g");
+  return [...(headers.get("Link") ?? "").matchAll(link)].flatMap(([, urls, parameters]) => {
+    const { rel, username, credential } = Object.fromEntries(
+      [...parameters.matchAll(parameter)].map(([, name, quoted, bare]) => [
+        name.toLowerCase(),
+        quoted?.replace(/\\(.)/g, "$1") ?? bare,
+      ]),
+    );
+    return /(^| )ice-server( |$)/i.test(rel ?? "") ? [{ urls, username, credential }] : [];
+  });
 }
