@@ -12,6 +12,7 @@ MARK = "<!-- The rest is written by `python -m tests.reference`. -->\n"
 
 PUBLIC = [
     "warp.aio",
+    "warp.audio",
     "warp.config",
     "warp.reason",
     "warp.session",
@@ -44,7 +45,7 @@ PUBLIC = [
     "interop.plot",
     "warp",
 ]
-_MADE_FOR_YOU = {"Channel", "Track", "Port"}
+_MADE_FOR_YOU = {"Channel", "Track", "Playback", "Port"}
 _INTERNAL = {"Transport.settled", "Endpoint.owner"}
 _UNLISTED = "Internal"
 """A member whose docstring starts so serves other layers, and is no promise."""

@@ -15,6 +15,8 @@ _WINDOW_MASK = (1 << _WINDOW) - 1
 _MAX_LOST = 0x7FFFFF
 _PAUSE = 0.2
 """A frame this many seconds after its time ends a silence."""
+_MARKED_PAUSE = 0.02
+"""The same, if it is marked as the start of a talkspurt."""
 
 
 def ntp_time(now: float) -> int:
@@ -53,11 +55,12 @@ class Outbound:
     """Bit n is set if `sequence - n` has been sent."""
     _reported: int = field(default=0, repr=False)
 
-    def number_frame(self, samples: int, now: float) -> bool:
+    def number_frame(self, samples: int, now: float, talkspurt: bool = False) -> bool:
         """Advance to the next frame. Returns whether it ends a silence (RFC 3551 §4.1)."""
         step = self._duration
         late = now - self._stamped - step / self.clock_rate
-        resumed = self.packets > 0 and (late > _PAUSE or self._source is not None)
+        pause = _MARKED_PAUSE if talkspurt else _PAUSE
+        resumed = self.packets > 0 and (late > pause or self._source is not None)
         if resumed:
             step = self._elapsed(now)
         self._stamped = (

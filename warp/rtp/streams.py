@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from warp.rtp.opus import opus_samples
+from warp.rtp.opus import USE_AUDIO, check_frame, opus_samples
 from warp.rtp.packet import HEADER, VERSION, RtpPacket
 from warp.rtp.rtcp import (
     Feedback,
@@ -98,13 +98,18 @@ class Streams:
         if section is None or not section.send:
             return None
         codec, sender = section.codecs[0], self.outbound[mid]
+        audio = section.kind == "audio"
+        if audio and not sender.packets and codec.name.lower() == "opus" and samples is None:
+            check_frame(payload)
         if (size := HEADER.size + len(payload)) > MAX_PACKET_SIZE:
-            raise ValueError(f"an RTP packet may have {MAX_PACKET_SIZE} bytes, and this has {size}")
+            problem = f"an RTP packet may have {MAX_PACKET_SIZE} bytes, and this has {size}"
+            raise ValueError(f"{problem}: {USE_AUDIO}" if audio else problem)
         if samples is None:
             if codec.name.lower() != "opus":
-                raise ValueError("samples must be given for a codec other than Opus")
+                problem = "samples must be given for a codec other than Opus"
+                raise ValueError(f"{problem}: {USE_AUDIO}" if audio else problem)
             samples = opus_samples(payload)
-        if sender.number_frame(samples, now) and section.kind == "audio":
+        if sender.number_frame(samples, now, audio and marker) and audio:
             marker = True
         self._count(sender, payload, now)
         second = codec.payload_type | marker << 7

@@ -1,0 +1,16 @@
+"""A call's audio as PCM: decoded through a jitter buffer, and played at the pace of speech."""
+
+try:
+    import av  # noqa: F401
+    import numpy  # noqa: F401
+except ImportError:
+    raise ImportError(
+        "PCM needs the audio extra: run pip install '.[audio]' in the clone"
+    ) from None
+
+from warp.audio.jitter import AudioStats
+from warp.audio.pcm import level
+from warp.audio.player import Playback
+from warp.audio.stream import Audio, AudioTrack
+
+__all__ = ["Audio", "AudioStats", "AudioTrack", "Playback", "level"]
