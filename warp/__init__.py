@@ -12,12 +12,28 @@ if TYPE_CHECKING:
     from warp.aio import Call, CallEnded, connect, listen
     from warp.config import Config
     from warp.reason import Reason
-    from warp.session import Session
+    from warp.session import EarlyMessage, Session
     from warp.transport import Transport
 
-__all__ = ["Call", "CallEnded", "Config", "Reason", "Session", "Transport", "connect", "listen"]
+__all__ = [
+    "Call",
+    "CallEnded",
+    "Config",
+    "EarlyMessage",
+    "Reason",
+    "Session",
+    "Transport",
+    "connect",
+    "listen",
+]
 
-_HOMES = {"Config": "config", "Reason": "reason", "Session": "session", "Transport": "transport"}
+_HOMES = {
+    "Config": "config",
+    "EarlyMessage": "session",
+    "Reason": "reason",
+    "Session": "session",
+    "Transport": "transport",
+}
 
 
 def __dir__() -> list[str]:

@@ -370,3 +370,10 @@ def test_misuse_raises():
         connection(True, mtu=95)
     with pytest.raises(ValueError, match="too long"):
         Link().run().client.export_keying_material("x" * 250, 1)
+
+
+@pytest.mark.parametrize("version", ["1.3", "1.2"])
+def test_closing_with_an_error_does_not_look_orderly(version):
+    link = Link(version=version).run()
+    link.client.close(error=True)
+    assert link.run().server.reason.error and "internal_error" in link.server.reason.message

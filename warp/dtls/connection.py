@@ -258,6 +258,12 @@ class Connection:
         flight = self._exchange.flight
         return flight is not None and not flight.final
 
+    @property
+    def flight_room(self) -> int:
+        """Internal. The bytes that are free in the pending flight's last datagram."""
+        flight = self._exchange.flight
+        return flight.mtu - flight.datagram_sizes()[-1] if flight else 0
+
     def protect(self, data: bytes, *, early: bool = False) -> bytes:
         """One record, to be sent as one datagram. It is at most 37 bytes longer than `data`.
 
@@ -372,14 +378,16 @@ class Connection:
             raise StateError("only a connected DTLS 1.3 association can update its keys")
         self._exchange.update_keys(ask_peer=True)
 
-    def close(self) -> None:
-        """Stop, and tell the peer. Poll once more for the alert."""
+    def close(self, *, error: bool = False) -> None:
+        """Stop, and tell the peer: with `error`, that this is no orderly end. Poll once more for
+        the alert."""
         if self.reason is None:
             flight = self._exchange.flight
             if self.connected and flight and (unsent := flight.poll(0)):
                 self._closing = (unsent,)  # Without it, the peer could not read the alert.
             started = self._expiry < math.inf or self.accepted
-            self._close(_CLOSED, Alert.CLOSE_NOTIFY if started else None)
+            alert = Alert.INTERNAL_ERROR if error else Alert.CLOSE_NOTIFY
+            self._close(_CLOSED, alert if started else None)
 
     @property
     def _exporter(self) -> Exporter13 | Schedule12 | None:

@@ -219,11 +219,16 @@ class Flight:
             self.lower_mtu(mtu)
 
     def _largest_datagram(self) -> int:
-        largest = size = 0
+        return max(self.datagram_sizes())
+
+    def datagram_sizes(self) -> list[int]:
+        """Of the next transmission."""
+        sizes = [0]
         for record in self._unacknowledged.values():
-            size = size + record.size if size + record.size <= self.mtu else record.size
-            largest = max(largest, size)
-        return largest
+            if sizes[-1] + record.size > self.mtu:
+                sizes.append(0)
+            sizes[-1] += record.size
+        return sizes
 
 
 class Acknowledger:

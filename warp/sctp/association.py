@@ -300,11 +300,16 @@ class Association:
         except Violation as violation:
             self.abort(Reason(violation.code, str(violation)))
 
+    def poll_early(self, size: int, now: float) -> bytes | None:
+        """Internal. A packet of at most `size` bytes, with only messages marked as early."""
+        room = min(self._room, (size - HEADER_SIZE) & ~3)
+        data = self._sender.fill(room, now, True) if self.established else b""
+        return self._outgoing.seal(data) if data else None
+
     def poll_transmit(self, now: float, *, early: bool = False) -> bytes | None:
         """With `early`, for a peer that is not yet verified: only messages marked as early."""
         if early:
-            data = self._sender.fill(self._room, now, True) if self.established else b""
-            return self._outgoing.seal(data) if data else None
+            return self.poll_early(HEADER_SIZE + self._room, now)
         if self._replies:
             return self._replies.pop(0)
         if self._heard == math.inf:

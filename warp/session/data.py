@@ -20,6 +20,7 @@ from warp.parameters import Identity
 from warp.reason import Closed, Reason
 from warp.sctp import Association, Init
 from warp.transport import Transport
+from warp.transport.first_flight import FirstFlight
 from warp.wire import Entropy
 
 REJECTED = Reason("data-rejected", "the data section was rejected", remote=True)
@@ -105,7 +106,7 @@ class DataPlane:
         if not self.running:
             return False
         association = self.association
-        if not (association.pending or (association.established and self._transport.connected)):
+        if not (association.pending or (association.established and self._transport.confidential)):
             return False
         association.shutdown()
         self.phase, self.stale = _CLOSING, True
@@ -115,7 +116,7 @@ class DataPlane:
         """Send what may still leave. Returns `reason`, made an error if messages are cut off."""
         if (association := self.used) is None or self.phase is _CLOSED:
             return reason
-        if self._transport.connected:
+        if self._transport.confidential:
             association.acknowledge()
             self.transmit(now)
         judged = association.judge(reason)
@@ -173,7 +174,7 @@ class DataPlane:
 
         SCTP starts its timers here, so wait until the transport is `ready`.
         """
-        transport, early = self._transport, not self._transport.connected
+        transport, early = self._transport, not self._transport.confidential
         if early and not transport.early_writable:
             return False
         self.stale = sent = False
@@ -186,13 +187,20 @@ class DataPlane:
             self.deadline = math.inf if deadline is None else deadline
         return sent
 
+    def transmit_first(self, first: FirstFlight, now: float) -> None:
+        """Put a client's early messages beside its hello. It takes SNAP."""
+        while self.running and first.room:
+            if (packet := self.association.poll_early(first.room, now)) is None:
+                break
+            first.add(packet)
+
     def poll_event(self) -> ChannelEvent | None:
         """Poll after `transmit` too, which can drain a channel. `Closed` is the association's."""
         if self.phase is _CLOSED or (self.phase is _NEW and not self.used):
             return None
         event = self.channels.poll_event()
         if type(event) is Closed:
-            if self._transport.connected:
+            if self._transport.confidential:
                 self.transmit(self.now)  # Its last packet: an ABORT or a SHUTDOWN-COMPLETE.
             self.stop()
         return event

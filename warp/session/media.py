@@ -139,7 +139,7 @@ class MediaPlane:
 
     def _writable(self, early: bool) -> Srtp | None:
         transport = self._transport
-        if transport.connected or (early and transport.early_writable):
+        if transport.confidential or (early and transport.early_writable):
             return self._srtp or self._make_srtp()
         return None
 

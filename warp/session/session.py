@@ -40,6 +40,7 @@ from warp.reason import Closed, Reason, StateError
 from warp.rtp import RtpPacket
 from warp.rtt import RttEstimator
 from warp.session.data import DataPlane, Phase
+from warp.session.early import mark_early
 from warp.session.media import MediaPlane
 from warp.transport import HANG_UP, Transport
 from warp.wire import Address, Datagram, Entropy, Kind, classify
@@ -62,6 +63,10 @@ class Features:
     dtls_version: str | None
     group: str | None
     post_quantum: bool
+    psk: bool = False
+    """A pre-shared key took the place of the certificates."""
+    early_data: bool = False
+    """The server accepted what the client sent with its hello."""
 
 
 class Session:
@@ -151,6 +156,8 @@ class Session:
             dtls_version=connection.version if connection else None,
             group=connection.group if connection else None,
             post_quantum=bool(connection and connection.post_quantum),
+            psk=bool(connection and connection.psk_identity),
+            early_data=bool(connection and connection.early_data_accepted),
         )
 
     def add_media(
@@ -230,7 +237,8 @@ class Session:
         """Queue a message. It leaves once the peer is verified. Returns False, and queues nothing,
         if the channel or the call is closing.
 
-        With `early=True` a server sends it a round trip sooner, to a peer that could be anyone.
+        With `early=True` a server sends it a round trip sooner, to a peer that could be anyone. A
+        client with a PSK sends it with its hello, if it is queued before the first poll.
         """
         self._require_open()
         data = self._data
@@ -336,6 +344,8 @@ class Session:
 
     def poll_transmit(self, now: float) -> Datagram | None:
         transport = self.transport
+        if transport.first_flight:
+            self._data.transmit_first(transport.first_flight, now)
         if datagram := transport.poll_transmit(now):
             return datagram
         if self._data.stale and transport.ready and self._send_sctp(now):
@@ -421,6 +431,8 @@ class Session:
         while event := self._data.poll_event():
             if isinstance(event, Closed):
                 self._on_sctp_closed(event.reason, phase)
+            elif "connected" not in self.milestones and type(event) is MessageReceived:
+                self._events.append(MessageReceived(event.channel, mark_early(event.message)))
             else:
                 self._events.append(event)
         if self.crowded and not self._data.crowded and not self.transport.reason:

@@ -20,6 +20,7 @@ from warp.config import Config
 from warp.ice import Pair
 from warp.sped import ACK, DATA, Sped
 from warp.stun import Class, Message
+from warp.transport.first_flight import FirstFlight
 from warp.transport.libwebrtc import Gap
 from warp.transport.repeats import Repeats
 
@@ -67,6 +68,7 @@ class Carrier:
         "_peer_embeds",
         "_repeats",
         "_responded",
+        "first_flight",
         "outbox",
         "sped",
     )
@@ -76,6 +78,8 @@ class Carrier:
         """None once the peer's description, or its first message, shows that it has none."""
         self.outbox: deque[bytes] = deque(maxlen=_MAX_QUEUED)
         """Protected data and media."""
+        self.first_flight: FirstFlight | None = None
+        """A client's early data, until the server is verified."""
         self._config = config
         self._dtls: dtls.Connection | None = None
         self._kind = FlightKind.NONE
@@ -109,6 +113,8 @@ class Carrier:
     def start(self, connection: dtls.Connection, *, sped: bool) -> None:
         """Until now, embedded datagrams were only acknowledged and handed on."""
         self._dtls = connection
+        if connection.early_data_room:
+            self.first_flight = FirstFlight(connection)
         if sped:
             self._repeats.start()
         else:
@@ -121,6 +127,8 @@ class Carrier:
         while transmission := connection.poll_transmit(now):
             kind, datagrams = transmission
             if kind == "flight":
+                if self.first_flight:
+                    datagrams = self.first_flight.bundle(datagrams)
                 retry = not connection.is_client and connection.group is None
                 self._set_flight(FlightKind.RETRY if retry else FlightKind.AWAITING, datagrams)
             elif kind == "final":

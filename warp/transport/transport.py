@@ -18,9 +18,11 @@ import math
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from warp import dtls, sped, stun
 from warp.config import Config
+from warp.dtls.psk import AcceptEarlyData, FindPsk
 from warp.events import (
     Connected,
     DataReceived,
@@ -37,6 +39,7 @@ from warp.reason import Closed, Reason, StateError
 from warp.rtp import Srtp
 from warp.rtt import RttEstimator
 from warp.transport.carrier import Carrier
+from warp.transport.first_flight import FirstFlight
 from warp.transport.phases import TRANSITIONS, Phase
 from warp.wire import Address, Datagram, DecodeError, Entropy, Kind, classify
 
@@ -69,6 +72,11 @@ class Transport:
         """The candidate pair on which data is sent."""
         self.connected = False
         """The peer is verified, and there is a path to it."""
+        self.confidential = False
+        """Only the right peer can read what is sent, so it needs no `early`: once connected, and
+        for a server from the hello on if that proved a PSK."""
+        self.first_flight: FirstFlight | None = None
+        """Internal. Takes a client's early data, between `start` and the first poll."""
         self.reason: Reason | None = None
         """Why the transport closed, once it has."""
         self.dropped = 0
@@ -76,6 +84,8 @@ class Transport:
         self._phase = Phase.NEW
         self._entropy = entropy
         self._keylog = keylog
+        self._psk: dict[bool, dict[str, Any]] = {}
+        """The arguments for DTLS, by whether they are a client's."""
         credentials = credentials or IceCredentials.generate(entropy)
         self._ice = Generations(credentials, config.ice, config.mtu, self.rtt, entropy)
         self._carrier = Carrier(config)
@@ -152,12 +162,22 @@ class Transport:
         self._ice.current.add_remote_candidate(candidate, now)
         self._advance()
 
+    def offer_psk(self, psk: dtls.Psk) -> None:
+        """Before `start`: as the DTLS client, offer this key in place of certificates."""
+        self._require_new()
+        self._psk[True] = {"psk": psk}
+
+    def accept_psk(self, find: FindPsk, accept_early_data: AcceptEarlyData | None = None) -> None:
+        """Before `start`: as the DTLS server, take the keys that `find` knows. Early data that is
+        accepted comes as `DataReceived` before `Connected`. See `warp.dtls.Connection`."""
+        self._require_new()
+        self._psk[False] = {"find_psk": find, "accept_early_data": accept_early_data}
+
     def start(
         self, remote: TransportParameters, *, controlling: bool, dtls_client: bool, now: float
     ) -> None:
         """Begin ICE and DTLS. SPED is used if `remote` has its option and this side wants it."""
-        if self._phase is not Phase.NEW:
-            raise StateError("the transport has already started")
+        self._require_new()
         embeds = self.config.sped and remote.sped
         self._ice.start(remote, controlling, now)
         self._ice.current.eager = remote.lite
@@ -175,8 +195,10 @@ class Transport:
             rtt=self.rtt,
             entropy=self._entropy,
             keylog=self._keylog,
+            **self._psk.pop(dtls_client, {}),
         )
         self._carrier.start(self.dtls, sped=embeds)
+        self.first_flight = self._carrier.first_flight
         self._enter(Phase.HANDSHAKING)
         self._release_held(now)
         self._advance()
@@ -225,7 +247,7 @@ class Transport:
         """Tell the peer and stop. Poll once more for the last datagrams."""
         if self._phase is not Phase.CLOSED:
             if self.dtls:
-                self.dtls.close()
+                self.dtls.close(error=reason.error)
             # What is queued may be SCTP's ABORT, without which an error looks like a hang-up.
             self._stop(reason, flush=True)
 
@@ -317,11 +339,11 @@ class Transport:
                 reason = event.reason
             elif isinstance(event, dtls.Connected):
                 self._enter(Phase.VERIFIED)
-            elif self._early_data and self.dtls.early_writable:
+            elif self._early_data and self.dtls.early_writable and not self.dtls.is_client:
                 self._enter(Phase.EARLY)
         if self._phase is Phase.VERIFIED and self.path:
             self._enter(Phase.CONNECTED)
-        if payloads and self.connected:
+        if payloads and (self.connected or type(payloads[0]) is dtls.EarlyData):
             self._events.extend(map(DataReceived, payloads))
         elif payloads:
             self._undelivered += payloads[: _MAX_HELD - len(self._undelivered)]
@@ -331,20 +353,30 @@ class Transport:
     def _enter(self, phase: Phase) -> None:
         assert phase in TRANSITIONS[self._phase], (self._phase, phase)
         self._phase = phase
-        self.connected = phase is Phase.CONNECTED
+        self.connected = self.confidential = phase is Phase.CONNECTED
         if phase is Phase.EARLY:
+            self.confidential = bool(self.dtls and self.dtls.writable)
             self._events.append(EarlyWritable())
         elif phase is Phase.VERIFIED:
             self._ice.current.eager = False
         elif phase is Phase.CONNECTED:
             self._events += Connected(), *map(DataReceived, self._undelivered)
             self._undelivered = []
+            if first := self.first_flight:
+                self.first_flight = self._carrier.first_flight = None
+                for packet in first.unconfirmed() if self.dtls and self.dtls.connected else ():
+                    self.send_data(packet)
+
+    def _require_new(self) -> None:
+        if self._phase is not Phase.NEW:
+            raise StateError("the transport has already started")
 
     def _stop(self, reason: Reason, *, flush: bool) -> None:
         self._enter(Phase.CLOSED)
         self.reason = reason
         self._settled = None
         self._held = []
+        self.first_flight = self._carrier.first_flight = None
         self._ice.stop()
         self._carrier.stop(flush=flush)
         if self._ice.failure:
@@ -363,7 +395,7 @@ class Transport:
         return timer
 
     def _writable(self, early: bool) -> "dtls.Connection":
-        if self.dtls and (self.connected or (early and self.early_writable)):
+        if self.dtls and (self.confidential or (early and self.early_writable)):
             return self.dtls
         raise StateError(f"cannot send: {self.reason or 'the transport is not connected'}")
 
