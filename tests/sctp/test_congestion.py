@@ -94,3 +94,46 @@ def test_a_bottleneck_is_filled_and_not_flooded(congestion):
     pair.run(10)
     assert (len(pair.b.messages) - messages) * 16384 > 0.9 * 250_000 * 10
     assert 0 < pair.overflows - overflows < 0.01 * (len(pair.a.sent) - packets)
+
+
+def chat_then_slow_down(before, after):
+    pair = Pair(rtt=before)
+    pair.forward = pair.channel()
+    for _ in range(5):
+        pair.a.send(pair.forward, "chat")
+        pair.run(1)
+    pair.rtt = after
+    return pair
+
+
+@pytest.mark.parametrize(("before", "after"), [(0.02, 0.1), (0.02, 0.2), (0.1, 0.4), (0.02, 1)])
+def test_a_round_trip_that_grows_costs_a_transfer_little(before, after):
+    def duration(pair):
+        start = pair.now
+        pair.a.send(pair.forward, bytes(200_000))
+        pair.run(100, lambda: len(pair.b.messages) == 6)
+        return pair.now - start
+
+    steady = duration(chat_then_slow_down(after, after))
+    assert duration(chat_then_slow_down(before, after)) < steady + 2.5 * after
+
+
+@pytest.mark.parametrize("reports", [True, False])
+@pytest.mark.parametrize("after", [0.2, 0.6])
+def test_lone_messages_learn_a_longer_round_trip(after, reports, monkeypatch):
+    if not reports:
+        monkeypatch.setattr("warp.sctp.receiver.MAX_DUPLICATES", 0)
+    pair = chat_then_slow_down(0.02, after)
+    for _ in range(40):
+        pair.a.send(pair.forward, "chat")
+        pair.run(2)
+    tsns = [data.tsn for _, data in pair.a.data()]
+    assert len(set(tsns[-25:])) == 25
+    assert pair.a.rtt.smoothed == pytest.approx(after, rel=0.05)
+
+
+def test_a_real_loss_of_the_whole_flight_is_not_taken_back():
+    pair = flood(100_000)
+    pair.a.lose(ChunkType.DATA, *range(11))
+    pair.run(0.45)
+    assert pair.a.sctp.congestion_window <= 2 * PACKET

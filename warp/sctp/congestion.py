@@ -12,6 +12,7 @@ _C = 0.4
 
 class Congestion:
     __slots__ = (
+        "_before",
         "_beta",
         "_cubic",
         "_elapsed",
@@ -41,6 +42,8 @@ class Congestion:
         """Losses up to this packet belong to the last reduction."""
         self._peak = self._prior = self._reno = self._rise = self._elapsed = 0.0
         """RFC 9438's W_max, cwnd_prior, W_est, K and t."""
+        self._before: tuple[float, ...] | None = None
+        """The state before the reductions that silence alone has caused."""
 
     def on_ack(self, size: int, flight: int, newest: int, rtt: float) -> None:
         """`size` bytes of `flight` have arrived, the latest in the packet numbered `newest`."""
@@ -60,6 +63,23 @@ class Congestion:
         self._reduce(latest)
         self.window = min(self.window, self.threshold)
         return True
+
+    def on_silence(self) -> None:
+        """A first timeout, which may prove to be no more than a longer round trip."""
+        self._before = (self.window, self.threshold, self._peak, self._prior, self._reno)
+
+    def on_gap(self) -> None:
+        """The peer has reported a loss, so no reduction will be taken back."""
+        self._before = None
+
+    def undo(self) -> None:
+        """Nothing was lost. The window returns without a burst (RFC 4015 §4)."""
+        if self._before:
+            window, self.threshold, self._peak, self._prior, self._reno = self._before
+            self.window = max(self.window, min(window, self._initial))
+            self.threshold = max(self.threshold, window)
+            self._elapsed = 0.0
+            self._rise = math.cbrt(max(self._peak - self._reno, 0) / self._packet / _C)
 
     def on_timeout(self, latest: int) -> None:
         if self.window > self._packet:

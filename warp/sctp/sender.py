@@ -4,6 +4,10 @@ Packets are numbered as they leave. A chunk is lost once a packet sent three lat
 any later one has and its own SACK is overdue. That is §7.2.4's rule, made to work also for a
 retransmission and at the end of a burst. When nothing at all is acknowledged, the first timeout
 only repeats one packet, so it can be as short as a round trip; the second is T3-rtx proper.
+
+So short a timer fires before every SACK once the round trip has grown, and Karn's rule then leaves
+nothing to measure. But the peer reports the needless copy as a duplicate (RFC 3708), which both
+times the path and takes back the smaller window.
 """
 
 import math
@@ -32,6 +36,7 @@ MAX_OUTSTANDING = 8192
 """Chunks beyond the peer's cumulative TSN."""
 
 _REORDERING = 3
+_MAX_REPEATED = 8
 _MIN_T3 = 0.1
 """Seconds. A peer that pauses for less, as any process may, does not collapse the window."""
 _HEADER = DATA_HEADER.size
@@ -72,11 +77,13 @@ class Sender:
         "_partial",
         "_peer_window",
         "_probe",
+        "_repeated",
         "_room",
         "_rtt",
         "_t3",
         "_timed",
         "_timeouts",
+        "_unmeasured",
         "_urgent",
         "acknowledged",
         "congestion",
@@ -119,6 +126,10 @@ class Sender:
         self._guessed = math.inf
         """When the timer started, if the round trip was only a guess then."""
         self._latest_rtt = self._forward_repeat = 0.0
+        self._repeated: dict[int, float] = {}
+        """The TSNs that timeouts have sent again, and when, until a later packet arrives."""
+        self._unmeasured = 0
+        """Flights that have ended in T3-rtx since the round trip was last measured."""
 
     @property
     def idle(self) -> bool:
@@ -163,6 +174,8 @@ class Sender:
             return
         if cumulative >= self.next_tsn:
             raise Violation("a SACK acknowledges data that was never sent")
+        if sack.duplicates and self._repeated:
+            self._on_duplicates(sack.duplicates, now)
         flight, advanced = self.in_flight, cumulative > self.cumulative
         arrived = self._take_cumulative(cumulative) if advanced else []
         if sack.blocks:
@@ -206,6 +219,9 @@ class Sender:
             self._detect_losses(now)
         if now >= self._t3:
             self._timeouts += 1
+            self._unmeasured += self._timeouts == 2
+            if not self._repeated:
+                self.congestion.on_silence()
             if self._timeouts == 1:
                 self._send_probe(now)
             else:
@@ -225,7 +241,9 @@ class Sender:
             size, flags = len(data) - offset, END
             if size > room - _HEADER:
                 # A message that may be given up spans as few packets as it can.
-                if not offset and (size <= largest or (parts and not message.reliable)):
+                whole = size <= largest or (parts and not message.reliable)
+                # An early packet may be short of room, and no other may follow it.
+                if whole and not offset and (parts or not early):
                     break
                 size, flags = room - _HEADER, 0
             # With nothing outstanding, one chunk may probe a closed window (§6.1 A).
@@ -282,6 +300,8 @@ class Sender:
                     wire = chunk.wire = bytes([0, chunk.wire[1] | IMMEDIATE]) + chunk.wire[2:]
                     chunk.retransmits += 1
                     chunk.packet, chunk.time = self._packet, now
+                    if self._timeouts and not parts:
+                        self._note_repeat(tsn, now)
                     self._flight[tsn] = chunk
                     self.in_flight += len(wire)
                     room -= len(wire)
@@ -354,11 +374,31 @@ class Sender:
 
     def _measure(self, chunk: _Sent, now: float) -> None:
         """Once a round trip (§6.3.1 C4). The first data may have waited for the DTLS handshake."""
-        self._latest_rtt = now - chunk.time
+        self._latest_rtt, self._unmeasured = now - chunk.time, 0
+        if self._repeated and chunk.time > max(self._repeated.values()):
+            self._repeated = {}
         if chunk.packet > self._timed:
             self._timed = self._packet
             if self.acknowledged or not self._rtt.measured:
                 self._rtt.sample(self._latest_rtt)
+
+    def _note_repeat(self, tsn: int, now: float) -> None:
+        if len(self._repeated) >= _MAX_REPEATED:
+            self._repeated = {}
+            self.congestion.on_gap()
+        self._repeated[tsn] = now
+
+    def _on_duplicates(self, duplicates: tuple[int, ...], now: float) -> None:
+        """Whichever copy this SACK answers, the path takes at least as long as since the last."""
+        for tsn, sent in self._repeated.items():
+            # Unless an earlier SACK had it, that SACK may be what was lost.
+            if tsn <= self.cumulative and tsn & TSN_MASK in duplicates:
+                self.congestion.undo()
+                if now - sent > self._rtt.smoothed:
+                    self._latest_rtt, self._unmeasured = now - sent, 0
+                    self._rtt.sample(now - sent)
+                    if self._chunks:
+                        self._restart_timer(now)
 
     def _detect_losses(self, now: float) -> None:
         self._loss_time = math.inf
@@ -371,6 +411,7 @@ class Sender:
                 if now < overdue:
                     self._loss_time = overdue
                     return
+            self.congestion.on_gap()
             # The first retransmission does not wait for the smaller window (§7.2.4 step 3).
             self._urgent |= self.congestion.on_loss(chunk.packet, self._packet)
             self._lose(tsn, now)
@@ -413,6 +454,9 @@ class Sender:
         timeout = self._rtt.timeout
         if self._timeouts:
             timeout = backed_off(max(timeout, _MIN_T3), self._timeouts - 1)
+        elif self._unmeasured > 1:
+            # For a peer that reports no duplicates, the back-off stays until a sample (§6.3.1 C5).
+            timeout = backed_off(max(timeout, _MIN_T3), self._unmeasured - 1)
         self._t3 = now + timeout
         self._guessed = math.inf if self._rtt.measured or self._timeouts else now
 
