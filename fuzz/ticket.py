@@ -2,12 +2,14 @@
 
 from contextlib import suppress
 
+from instant_connect.http.psk import read_psk, write_psk
 from instant_connect.tickets.admission import Admission
 from instant_connect.tickets.keys import KeyFileError, Keys
 from instant_connect.tickets.terms import Terms
 from instant_connect.tickets.ticket import DoesNotFit, Issuer, Refused
 from warp import sdp
 from warp.config import Config
+from warp.dtls import Psk
 from warp.negotiation import NegotiationError
 from warp.parameters import Description
 from warp.session import Session
@@ -25,6 +27,9 @@ def run(data: bytes) -> None:
         _username(data)
     elif target == b"t":
         _terms(data)
+    elif target == b"p":
+        psk = read_psk(data.decode(errors="replace"))
+        assert psk is None or read_psk(write_psk(psk)) == psk
     elif target == b"o":
         with suppress(sdp.SdpError):
             _offer(sdp.parse(data.decode(errors="replace")))
@@ -75,6 +80,8 @@ def seeds() -> list[bytes]:
         b"u" + username.encode(),
         b"u" + f"{username}:{ice.password}".encode(),
         b"t" + ticket.terms.encode(),
+        b"t" + ticket.terms.compacted().encode(),
         b"o" + sdp.write(offer).encode(),
+        b"p" + write_psk(Psk(b"id", bytes(32), 4096)).encode(),
         b"k" + KEYS.encode(),
     ]

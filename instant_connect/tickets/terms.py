@@ -2,7 +2,7 @@
 
     expires | flags | fingerprint | [channel id] | [password] | count | sections | context
 
-drafts/draft-instant-connect.md §4.2 gives each field.
+drafts/draft-instant-connect.md gives each field.
 """
 
 import base64
@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from enum import IntFlag
 from typing import Self
 
+from warp.dtls.certificate import SHORT_FINGERPRINT
 from warp.parameters import (
     SPED_OPTIONS,
     Codec,
@@ -42,7 +43,8 @@ _CODEC_NUMBERS = {
     (kind, codec.name.lower(), codec.clock_rate): number
     for number, (kind, codec) in _CODECS.items()
 }
-_DATA, _USUAL_DATA = 0, 1
+_DATA, _USUAL_DATA, _COMPACT_DATA = 0, 1, 2
+_COMPACT_FINGERPRINT_SIZE = 16
 _USUAL_SIZES = (5000, 262144)
 _USUAL_INIT = (bytes.fromhex("00500000ffffffff"), bytes.fromhex("c00000048008000682c0"))
 """What follows the tag, and the TSN, in libwebrtc's INIT. Leaving it out makes room."""
@@ -65,6 +67,7 @@ class _Flag(IntFlag):
     SERVER_ACTIVE = 0x02
     CHANNEL = 0x04
     PASSWORD = 0x08
+    COMPACT = 0x10
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -72,7 +75,7 @@ class Terms:
     expires: int
     """Unix time."""
     fingerprint: bytes
-    """SHA-256 of the client's certificate."""
+    """SHA-256 of the client's certificate; in compact terms, its first half."""
     sped: bool
     server_active: bool
     """The server is the DTLS client."""
@@ -126,11 +129,26 @@ class Terms:
     def snap(self) -> bool:
         return any(isinstance(s, DataSection) and s.init is not None for s in self.sections)
 
+    @property
+    def compact(self) -> bool:
+        """Internal."""
+        return len(self.fingerprint) == _COMPACT_FINGERPRINT_SIZE
+
+    def compacted(self) -> Self:
+        """Internal. The least that still makes the call, for a client that limits USERNAME."""
+        return dataclasses.replace(
+            self,
+            fingerprint=self.fingerprint[:_COMPACT_FINGERPRINT_SIZE],
+            password=None,
+            sections=tuple(map(_compacted, self.sections)),
+        )
+
     def offer(self, client_ufrag: str) -> Description:
         """An offer that leads a server to the same call as the client's real one did."""
+        algorithm = SHORT_FINGERPRINT if self.compact else "sha-256"
         transport = TransportParameters(
             ice=IceCredentials(client_ufrag, self.password or _NO_PASSWORD),
-            fingerprints=(Fingerprint("sha-256", self.fingerprint),),
+            fingerprints=(Fingerprint(algorithm, self.fingerprint),),
             setup="passive" if self.server_active else "active",
             options=SPED_OPTIONS[:1] if self.sped else (),
         )
@@ -142,13 +160,14 @@ class Terms:
             | _Flag.SERVER_ACTIVE * self.server_active
             | _Flag.CHANNEL * (self.channel_id is not None)
             | _Flag.PASSWORD * (self.password is not None)
+            | _Flag.COMPACT * self.compact
         )
         channel = b"" if self.channel_id is None else self.channel_id.to_bytes(2)
         head = self.expires.to_bytes(4) + flags.to_bytes(1) + self.fingerprint + channel
         if self.password is not None:
             head += vector(1, base64.b64decode(self.password))
         try:
-            sections = b"".join(map(_encode_section, self.sections))
+            sections = b"".join(_encode_section(each, self.compact) for each in self.sections)
         except OverflowError:
             raise DoesNotFit("a mid or a=sctp-init is too long for a ticket") from None
         return head + len(self.sections).to_bytes(1) + sections + self.context
@@ -156,7 +175,9 @@ class Terms:
     @classmethod
     def decode(cls, data: bytes) -> Self:
         reader = Reader(data)
-        expires, flags, fingerprint = reader.uint(4), reader.uint(1), reader.take(32)
+        expires, flags = reader.uint(4), reader.uint(1)
+        compact = bool(flags & _Flag.COMPACT.value)
+        fingerprint = reader.take(_COMPACT_FINGERPRINT_SIZE if compact else 32)
         if flags > sum(_Flag):
             raise DecodeError(f"unknown ticket flags {flags:#04x}")
         channel_id = reader.uint(2) if flags & _Flag.CHANNEL.value else None
@@ -172,7 +193,7 @@ class Terms:
             server_active=bool(flags & _Flag.SERVER_ACTIVE.value),
             channel_id=channel_id,
             password=password.decode() if password else None,
-            sections=tuple(_decode_section(reader) for _ in range(count)),
+            sections=tuple(_decode_section(reader, compact) for _ in range(count)),
             context=reader.rest(),
         )
 
@@ -234,12 +255,27 @@ def _is_usual(port: int, max_message_size: int, init: bytes) -> bool:
     return (port, max_message_size) == _USUAL_SIZES and (init[4:12], init[16:]) == _USUAL_INIT
 
 
-def _encode_section(section: MediaSection | DataSection) -> bytes:
+def _compacted(section: MediaSection | DataSection) -> MediaSection | DataSection:
+    """A server learns an SSRC from its packets, and may send less than the client accepts."""
+    if isinstance(section, MediaSection):
+        return dataclasses.replace(section, ssrcs=())
+    size = section.max_message_size
+    rounded = 1 << size.bit_length() - 1 if size and not section.init else size
+    return dataclasses.replace(section, max_message_size=rounded)
+
+
+def _is_plain(port: int, max_message_size: int, init: bytes) -> bool:
+    return port == _USUAL_SIZES[0] and max_message_size.bit_count() == 1 and not init
+
+
+def _encode_section(section: MediaSection | DataSection, compact: bool) -> bytes:
     mid = vector(1, section.mid.encode())
     if isinstance(section, DataSection):
         init = _value(section.init)
         if _is_usual(section.port, section.max_message_size, init):
             return bytes([_USUAL_DATA]) + mid + init[:4] + init[12:16]
+        if compact and _is_plain(section.port, section.max_message_size, init):
+            return bytes([_COMPACT_DATA]) + mid + bytes([section.max_message_size.bit_length() - 1])
         sizes = section.port.to_bytes(2) + section.max_message_size.to_bytes(4)
         return bytes([_DATA]) + mid + sizes + vector(1, init)
     number, codec = _choose(section)
@@ -248,7 +284,7 @@ def _encode_section(section: MediaSection | DataSection) -> bytes:
     return bytes([kind]) + mid + bytes([codec.payload_type | _HAS_SSRC * bool(ssrc)]) + ssrc
 
 
-def _decode_section(reader: Reader) -> MediaSection | DataSection:
+def _decode_section(reader: Reader, compact: bool) -> MediaSection | DataSection:
     kind = reader.uint(1)
     try:
         mid = reader.vector(1).decode()
@@ -256,11 +292,15 @@ def _decode_section(reader: Reader) -> MediaSection | DataSection:
         raise DecodeError("a ticket's mid is not UTF-8") from None
     if kind == _DATA:
         fields = reader.uint(2), reader.uint(4), reader.vector(1)
-        if _is_usual(*fields):
+        if _is_usual(*fields) or (compact and _is_plain(*fields)):
             raise DecodeError("a ticket's data section is not in its short form")
         return _data(mid, *fields)
     if kind == _USUAL_DATA:
         return _data(mid, *_USUAL_SIZES, b"".join(reader.take(4) + rest for rest in _USUAL_INIT))
+    if kind == _COMPACT_DATA and compact:
+        if (exponent := reader.uint(1)) >= 32:
+            raise DecodeError("a ticket's largest message is over 2**31 bytes")
+        return _data(mid, _USUAL_SIZES[0], 1 << exponent, b"")
     if kind >> 2 not in _CODECS:
         raise DecodeError(f"unknown codec {kind >> 2} in a ticket")
     payload_type = reader.uint(1)

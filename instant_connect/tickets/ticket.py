@@ -8,6 +8,7 @@ the server's ICE password, SCTP INIT and SSRCs. Nothing is stored. Times here ar
 
 import base64
 import dataclasses
+import math
 import os
 import struct
 from collections.abc import Sequence
@@ -65,6 +66,12 @@ class Ticket:
     certificate: Certificate = field(repr=False, compare=False)
     call_id: str = field(repr=False)
     """Names the call to whoever may hang it up. It cannot be learnt from the wire."""
+    _key: TicketKey | None = field(default=None, repr=False, compare=False)
+
+    def expand(self, info: bytes, size: int) -> bytes:
+        """Internal. A further secret, which only a holder of the ticket's key can derive."""
+        assert self._key and self.id in info
+        return _expand(self._key, info, b"", size)
 
     @property
     def offer(self) -> Description:
@@ -115,25 +122,45 @@ class Issuer:
         config: Config | None = None,
         channel_id: int | None = None,
         context: bytes = b"",
+        max_username: int | None = None,
     ) -> tuple[Description, Ticket]:
         """The answer to `offer`, whose ufrag is a ticket, and what that ticket will open to.
 
         Raises `NegotiationError` if there is no answer at all, and `DoesNotFit` if there is one
-        but no ticket can stand for it.
+        but no ticket can stand for it. `max_username` is the longest USERNAME that the client can
+        send. To meet it the ticket is made compact, and then SNAP is declined.
         """
         key, ticket_id = self.keys.current, self._entropy(12)
         identity, call_id = _derive(key, ticket_id, ufrag="none")
-        answer = narrow(self._answer(offer, config or _SERVER, identity, key.certificate))
-        terms = Terms.agreed(
-            offer, answer, expires=int(now) + self.lifetime, channel_id=channel_id, context=context
-        )
-        terms, client_ufrag = _fit(terms), offer.transport.ice.ufrag
+        config, client_ufrag = config or _SERVER, offer.transport.ice.ufrag
+        expires = int(now) + self.lifetime
+
+        def agree(config: Config) -> tuple[Description, Terms]:
+            answer = narrow(self._answer(offer, config, identity, key.certificate))
+            return answer, Terms.agreed(
+                offer, answer, expires=expires, channel_id=channel_id, context=context
+            )
+
+        answer, terms = agree(config)
+        if max_username is None:
+            terms = _fit(terms)
+        else:
+            length = min(max_username - len(f":{client_ufrag}".encode()), MAX_LENGTH)
+            if _length(terms := _shorten(terms, length)) > length and terms.snap:
+                answer, terms = agree(dataclasses.replace(config, snap=False))
+                terms = _shorten(terms, length)
+            if _length(terms) > length and length < MAX_LENGTH:
+                raise DoesNotFit(
+                    f"the shortest ticket for this offer makes a USERNAME of "
+                    f"{max_username - length + _length(terms)} bytes, over the {max_username} "
+                    "that the client can send"
+                )
         ice = IceCredentials(self.seal(terms, client_ufrag, ticket_id), identity.ice.password)
         transport = dataclasses.replace(
             answer.transport, ice=ice, candidates=tuple(candidates), end_of_candidates=True
         )
         identity = dataclasses.replace(identity, ice=ice)
-        ticket = Ticket(ticket_id, client_ufrag, terms, identity, key.certificate, call_id)
+        ticket = Ticket(ticket_id, client_ufrag, terms, identity, key.certificate, call_id, key)
         return dataclasses.replace(answer, transport=transport), ticket
 
     def seal(self, terms: Terms, client_ufrag: str, ticket_id: bytes | None = None) -> str:
@@ -172,7 +199,7 @@ class Issuer:
         if not now < terms.expires:
             raise Refused("expired")
         identity, call_id = _derive(key, ticket_id, ufrag)
-        return Ticket(ticket_id, client_ufrag, terms, identity, key.certificate, call_id)
+        return Ticket(ticket_id, client_ufrag, terms, identity, key.certificate, call_id, key)
 
     def _answer(
         self, offer: Description, config: Config, identity: Identity, certificate: Certificate
@@ -185,6 +212,17 @@ class Issuer:
 def _fit(terms: Terms) -> Terms:
     too_long = terms.password and len(terms.encode()) > _ROOM
     return dataclasses.replace(terms, password=None) if too_long else terms
+
+
+def _length(terms: Terms) -> int:
+    """Of the ticket, in characters."""
+    return HINT_LENGTH + math.ceil((_HEADER.size + len(terms.encode()) + _TAG_SIZE) * 4 / 3)
+
+
+def _shorten(terms: Terms, length: int) -> Terms:
+    """No more than it takes."""
+    forms = terms, dataclasses.replace(terms, password=None)
+    return next((form for form in forms if _length(form) <= length), None) or terms.compacted()
 
 
 def _expand(key: TicketKey, label: bytes, ticket_id: bytes, size: int) -> bytes:

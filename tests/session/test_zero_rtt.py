@@ -70,7 +70,7 @@ def test_a_hybrid_hello_takes_a_second_check():
     assert call.done < 0.21 and call.marks == [True] and call.client.features.post_quantum
 
 
-@pytest.mark.parametrize("size", [500, 700, 1200, 3500])
+@pytest.mark.parametrize("size", [*range(500, 1300, 50), 3500])
 def test_longer_messages_fill_further_checks(size):
     call = Call([bytes(size)])
     assert call.marks == [True] and call.done < 0.23

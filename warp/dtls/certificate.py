@@ -16,12 +16,18 @@ from warp.wire import Reader
 FINGERPRINT_ALGORITHMS = ("sha-512", "sha-384", "sha-256", "sha-224", "sha-1")
 """Strongest first. RFC 8122 §5 forbids MD2 and MD5."""
 
+SHORT_FINGERPRINT = "sha-256-128"
+"""SHA-256 cut to 16 bytes (RFC 6920 §9.4), for a pin that has to fit in little room. It takes a
+second preimage to match it. SDP has no such algorithm."""
+
 _VERSION_TAG = 0xA0
 _NAME = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "WebRTC")])
 
 
 def fingerprint(der: bytes, algorithm: str = "sha-256") -> Fingerprint:
     algorithm = algorithm.lower()
+    if algorithm == SHORT_FINGERPRINT:
+        return Fingerprint(algorithm, hashlib.sha256(der).digest()[:16])
     if algorithm not in FINGERPRINT_ALGORITHMS:
         raise ValueError(f"a fingerprint's hash is one of {', '.join(FINGERPRINT_ALGORITHMS)}")
     return Fingerprint(algorithm, hashlib.new(algorithm.replace("-", ""), der).digest())

@@ -14,7 +14,12 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_der_public_key
 
 from warp.dtls.alerts import Abort, Alert, illegal, incompatible
-from warp.dtls.certificate import FINGERPRINT_ALGORITHMS, fingerprint, subject_public_key_info
+from warp.dtls.certificate import (
+    FINGERPRINT_ALGORITHMS,
+    SHORT_FINGERPRINT,
+    fingerprint,
+    subject_public_key_info,
+)
 from warp.dtls.messages import CertificateVerify, Finished
 from warp.dtls.signatures import PEER_RSA_BITS, RSA_BITS, SCHEMES, KeyKind, PublicKey, key_kind
 from warp.dtls.suites import Version
@@ -90,7 +95,7 @@ def verify_certificate(
 
 def _match(der: bytes, pins: Sequence[Fingerprint]) -> None:
     """Only the fingerprints with the strongest hash count (RFC 8122 §5.1)."""
-    for algorithm in FINGERPRINT_ALGORITHMS:
+    for algorithm in *FINGERPRINT_ALGORITHMS, SHORT_FINGERPRINT:
         if digests := [pin.digest for pin in pins if pin.algorithm.lower() == algorithm]:
             actual = fingerprint(der, algorithm)
             if any(hmac.compare_digest(actual.digest, digest) for digest in digests):
