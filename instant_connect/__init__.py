@@ -10,15 +10,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from instant_connect.calls import ServerCall
     from instant_connect.client import Client, ClientCall, SignallingError
+    from instant_connect.http.asgi import signalling_asgi
     from instant_connect.http.ratelimit import RateLimit
     from instant_connect.http.signalling import signalling_app
-    from instant_connect.server import Grant, Server
+    from instant_connect.server import Answer, Grant, Server
     from instant_connect.tickets.admission import Admission, Capacity
     from instant_connect.tickets.keys import KeyFile, KeyFileError, Keys
+    from instant_connect.tickets.route import Route
     from instant_connect.tickets.ticket import DoesNotFit, Issuer, Refused, Ticket
 
 __all__ = [
     "Admission",
+    "Answer",
     "Capacity",
     "Client",
     "ClientCall",
@@ -30,11 +33,13 @@ __all__ = [
     "Keys",
     "RateLimit",
     "Refused",
+    "Route",
     "Server",
     "ServerCall",
     "SignallingError",
     "Ticket",
     "signalling_app",
+    "signalling_asgi",
 ]
 
 _MODULES = {
@@ -42,7 +47,9 @@ _MODULES = {
     "client": ("Client", "ClientCall", "SignallingError"),
     "tickets.keys": ("KeyFile", "KeyFileError", "Keys"),
     "http.ratelimit": ("RateLimit",),
-    "server": ("Grant", "Server", "ServerCall"),
+    "server": ("Answer", "Grant", "Server", "ServerCall"),
+    "tickets.route": ("Route",),
+    "http.asgi": ("signalling_asgi",),
     "http.signalling": ("signalling_app",),
     "tickets.ticket": ("DoesNotFit", "Issuer", "Refused", "Ticket"),
 }

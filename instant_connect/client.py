@@ -15,6 +15,8 @@ from typing import Any, Self
 import aiohttp
 
 from instant_connect.http.remote import Remote, Reply, SignallingError
+from instant_connect.instance import same_server
+from instant_connect.paths import Paths
 from warp import aio, sdp
 from warp.config import Config
 from warp.dtls import Certificate
@@ -30,6 +32,11 @@ _REFRESH_AT = 0.8
 _RETRY = (1.0, 60.0)
 _PATIENCE = 5.0
 """How long a ticket whose checks are answered gets to finish before the fallback is tried."""
+_GRACE = 0.25
+"""The least wait for an answer to a ticket's checks, if another server has answered the offer."""
+_GRACE_IF_FULL, _GRACE_IF_FAILED = 0.5, 2.0
+"""The same, if signalling has said 503, or has failed in another way."""
+_MAX_KEPT = 1024
 _LOST = Reason("race-lost", "the other path connected first", error=False)
 
 
@@ -49,6 +56,7 @@ class _Held:
     """A ticket, and the call that it is for."""
 
     call: ClientCall
+    reply: Reply
     answer: Description
     expires: float
     """On the wall clock, which unlike the loop's goes on while the machine sleeps."""
@@ -58,9 +66,23 @@ class _Held:
         ice = self.answer.transport.ice
         return f"{ice.ufrag}:{self.call.session.ufrags[0]}:{ice.password}"
 
+    def is_refereed(self, reply: Reply) -> bool:
+        """Whether the server that gave `reply` lets only one of the two paths past ICE."""
+        return reply.ticket_status == "racing" and same_server(self.reply.sdp, reply.sdp)
+
+    async def give_time(self, grace: float) -> None:
+        """Wait that long for an answer to its checks, and longer once there is one. If the ticket
+        wins meanwhile, the race cancels this."""
+        if grace and "path" not in self.call.session.milestones:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.call.wait_closed(), grace)
+        if "path" in self.call.session.milestones:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.call.wait_closed(), _PATIENCE)
+
 
 class Client:
-    """Use it as an async context manager; leaving it ends its calls.
+    """Use it as an async context manager; leaving it closes its calls, as `Call.close` does.
 
     async with Client("https://voice.example") as client:
         ...  # A ticket arrives, and is kept fresh, while the user reads the screen.
@@ -98,6 +120,7 @@ class Client:
         self._spare: ClientCall | None = None
         self._tried = asyncio.Event()
         self._keeper: asyncio.Task[None] | None = None
+        self._calls: set[ClientCall] = set()
         self._ports: set[aio.Port] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._closed = False
@@ -106,8 +129,8 @@ class Client:
         self._keep()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
+    async def __aexit__(self, error: type[BaseException] | None, *details: object) -> None:
+        await self._close(lambda call: call.__aexit__(error, *details))
 
     async def ready(self) -> bool:
         """Wait for the current attempt to get a ticket. Returns whether one is held."""
@@ -137,24 +160,36 @@ class Client:
             self._keep()
 
     async def close(self) -> None:
+        """Close every call. Raises `CallEnded`, as they do, if messages may have been lost."""
+        await self._close(ClientCall.close)
+
+    async def _close(self, end: Callable[[ClientCall], Coroutine[Any, Any, None]]) -> None:
         self._closed = True
         self._tried.set()
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        while self._ports:
-            await self._ports.pop().close()
-        self._held = None
-        await self._remote.close()
+        calls, self._calls = self._calls, set()
+        if self._keeper:
+            self._keeper.cancel()
+        try:
+            outcomes = await asyncio.gather(*map(end, calls), return_exceptions=True)
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            while self._ports:
+                await self._ports.pop().close()
+            self._held = None
+            await self._remote.close()
+        if failure := next(filter(None, outcomes), None):
+            raise failure
 
     async def _race(self, held: _Held | None, fallback: ClientCall) -> ClientCall:
         paths: dict[asyncio.Task[None], ClientCall] = {}
         if held:
-            held.call.accept_answer(held.answer)
+            self._apply(held.call, held.answer, held.reply)
             held.call.port.flush()
             paths[self._spawn(held.call.connected())] = held.call
         request = self._spawn(self._remote.call(fallback.offer, held.claim if held else None))
-        signalled = self._spawn(self._fall_back(fallback, request, held.call if held else None))
+        signalled = self._spawn(self._fall_back(fallback, request, held))
         paths[signalled] = fallback
         winner, pending = None, set(paths)
         try:
@@ -163,6 +198,8 @@ class Client:
                 winner = next((paths[task] for task in done if not task.exception()), None)
             if winner is None:
                 raise signalled.exception() or AssertionError
+            self._calls.add(winner)
+            winner.add_close_callback(self._forget)
             return winner
         finally:
             for task, call in paths.items():
@@ -170,30 +207,47 @@ class Client:
                     task.cancel()
                     call.abort(_LOST)
             if winner is not fallback:
-                self._spawn(self._withdraw(request))
+                self._spawn(self._withdraw(request, held))
 
     async def _fall_back(
-        self, call: ClientCall, request: "asyncio.Task[Reply]", rival: ClientCall | None
+        self, call: ClientCall, request: "asyncio.Task[Reply]", rival: _Held | None
     ) -> None:
-        # Cancelling a request would close its connection, which the next call wants warm.
-        reply = await asyncio.shield(request)
-        call.answer, call.ticket_status = reply.sdp, reply.ticket_status
-        if rival and "path" in rival.session.milestones:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(rival.wait_closed(), _PATIENCE)
-        if rival and reply.ticket_status != "racing":
-            rival.abort(_LOST)  # No one referees, so only one path may go on.
+        click = call.port.now()
         try:
-            call.accept_answer(reply.sdp)
+            # Cancelling a request would close its connection, which the next call wants warm.
+            reply = await asyncio.shield(request)
+        except SignallingError as error:
+            if rival:  # A server that refuses a ticket says nothing, so this is the only word.
+                grace = _GRACE_IF_FULL if error.status == 503 else _GRACE_IF_FAILED
+                await rival.give_time(max(grace, min(call.port.now() - click, _PATIENCE)))
+                rival.call.abort(_LOST)
+            raise
+        call.answer, call.ticket_status = reply.sdp, reply.ticket_status
+        if rival:
+            grace = max(_GRACE, min(call.port.now() - click, _PATIENCE))
+            await rival.give_time(0 if same_server(rival.reply.sdp, reply.sdp) else grace)
+            if not rival.is_refereed(reply):
+                rival.call.abort(_LOST)  # No one referees, so only one path may go on.
+        try:
+            self._apply(call, sdp.parse(reply.sdp), reply)
         except ValueError as error:
             raise SignallingError(f"the server's answer is unusable: {error}") from None
         await call.connected()
 
-    async def _withdraw(self, request: "asyncio.Task[Reply]") -> None:
+    def _apply(self, call: ClientCall, answer: Description, reply: Reply) -> None:
+        call.accept_answer(answer)
+        Paths(call, self._remote, answer, reply.location, reply.ice_servers)
+
+    def _forget(self, call: ClientCall) -> None:
+        """One that has lost messages stays, so that closing the client can say so."""
+        if not call.session.undelivered or len(self._calls) > _MAX_KEPT:
+            self._calls.discard(call)
+
+    async def _withdraw(self, request: "asyncio.Task[Reply]", held: _Held | None) -> None:
         """A server that referees drops the unused answer by itself."""
         with suppress(SignallingError):
             reply = await request
-            if reply.location and reply.ticket_status != "racing":
+            if reply.location and not (held and held.is_refereed(reply)):
                 await self._remote.hang_up(reply.location)
 
     def _keep(self) -> None:
@@ -226,7 +280,7 @@ class Client:
         call, asked = await self._prepare(), time.time()
         try:
             reply = await self._remote.ticket(call.offer)
-            fresh = _Held(call, sdp.parse(reply.sdp), asked + reply.lifetime)
+            fresh = _Held(call, reply, sdp.parse(reply.sdp), asked + reply.lifetime)
         except BaseException:
             call.abort(_LOST)
             raise

@@ -17,12 +17,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 from instant_connect.calls import CallFactory, Negotiated, ServerCall, server_call
+from instant_connect.instance import mark
 from instant_connect.metrics import Metrics
+from instant_connect.probation import Probation
+from instant_connect.restarts import IceSession
 from instant_connect.tickets.admission import Admission, Capacity, Expected
 from instant_connect.tickets.keys import KeyFile, KeyFileError, Keys
 from instant_connect.tickets.route import Route, add_hint
 from instant_connect.tickets.ticket import DEFAULT_LIFETIME, Issuer, Refused, Ticket
 from warp import aio, sdp
+from warp.aio import shortage
 from warp.aio.group import CallGroup
 from warp.config import Config
 from warp.negotiation import NegotiationError
@@ -36,6 +40,8 @@ __all__ = ["Answer", "Grant", "Server", "ServerCall"]
 if TYPE_CHECKING:  # A default lets `Server` alone mean `Server[ServerCall]`.
     from typing_extensions import TypeVar
 
+    from instant_connect.http.peers import Peers
+
     C = TypeVar("C", default=ServerCall)
 else:
     from typing import TypeVar
@@ -45,6 +51,8 @@ else:
 CHANNEL_IDS = range(65535)
 
 _TICK = 1.0
+_DISABLING = ("descriptors", "memory")
+"""The shortages with which a server takes no call."""
 
 _log = logging.getLogger(__name__)
 
@@ -65,8 +73,11 @@ class Grant:
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """What `Server.answer` and `Server.issue` give, for signalling to send to the client."""
+
     sdp: str
     call_id: str
+    """The key in `Server.calls` once the call starts. Whoever knows it may hang up."""
     race: str | None = None
     """For an offer that named a ticket: `racing`, or why that ticket is of no use."""
 
@@ -99,6 +110,10 @@ class Server(Generic[C]):
         self.keylog = aio.keylog_from_environment()
         """Gets the DTLS secrets of later calls. May be replaced."""
         self.draining = False
+        self.health_checks: list[Callable[[], str | None]] = []
+        """Each may give a reason why the server cannot work, which `/healthz` then reports."""
+        self.peers: Peers | None = None
+        """Internal: the other processes, to which the routes pass what is theirs."""
         self._key_file = keys if isinstance(keys, KeyFile) else None
         if isinstance(keys, KeyFile):
             keys = keys.load_or_create(clock())
@@ -118,6 +133,10 @@ class Server(Generic[C]):
         self._clock = clock
         # The admission holds these, and lets them go when their time is up.
         self._expected: weakref.WeakValueDictionary[str, Negotiated] = weakref.WeakValueDictionary()
+        self._ice: dict[str, IceSession] = {}
+        self._instance = secrets.token_hex(6)
+        self._probation = Probation(port, self.admission, clock())
+        self.admission.probation = self._probation.takes
         self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick)
         port.endpoint.admit = self._admit
 
@@ -133,11 +152,14 @@ class Server(Generic[C]):
 
         Raises `ValueError` for a bad offer, and `Refused` for `capacity` or `draining`.
         """
-        offer, grant = self._check(offer, channel_id), grant or Grant()
         keys, now = self.issuer.keys, self._clock()
+        rival, race = self._rival(ticket, now)
+        named = (ticket or "").strip().partition(":")[0] if race in ("racing", "used") else ""
+        if not self.draining:
+            self.admission.require_room(now, named)
+        offer, grant = self._check(offer, channel_id), grant or Grant()
         identity = Identity.generate(os.urandom)
-        ufrag = add_hint(keys.route_keys[0], self.issuer.route, identity.ice.ufrag)
-        ice = IceCredentials(ufrag, identity.ice.password)
+        ice = self._hinted(identity.ice)
         session = Session(
             _lite(grant.config or self.config),
             certificate=keys.current.certificate,
@@ -148,7 +170,6 @@ class Server(Generic[C]):
         transport = dataclasses.replace(
             answer.transport, candidates=self._candidates(grant), end_of_candidates=True
         )
-        rival, race = self._rival(ticket, now)
         call_id = self._call_id(secrets.token_hex(12))
         negotiated = Negotiated(
             session=session,
@@ -159,9 +180,10 @@ class Server(Generic[C]):
             context=grant.context,
             keylog=self.keylog,
         )
-        self.admission.expect(ice, offer.transport.ice.ufrag, negotiated, now, rival=rival)
+        client_ufrag = offer.transport.ice.ufrag
+        self.admission.expect(ice, client_ufrag, negotiated, now, rival=rival, named=named)
         self._expected[call_id] = negotiated
-        return Answer(sdp.write(dataclasses.replace(answer, transport=transport)), call_id, race)
+        return Answer(self._write(dataclasses.replace(answer, transport=transport)), call_id, race)
 
     def issue(
         self, offer: str | Description, *, channel_id: int | None = None, grant: Grant | None = None
@@ -173,16 +195,50 @@ class Server(Generic[C]):
         offer, grant = self._check(offer, channel_id), grant or Grant()
         if not (grant.tickets and self.admission.accepts_tickets):
             raise Refused("disabled")
+        lifetime = self.issuer.lifetime
+        expires = self.admission.spent.usable_expiry(int(self._clock()) + lifetime)
         answer, ticket = self.issuer.issue(
             offer,
-            self._clock(),
+            expires - lifetime,
             candidates=self._candidates(grant),
             config=grant.config or self.config,
             channel_id=channel_id,
             context=grant.context,
         )
         self.metrics.issued.inc()
-        return Answer(sdp.write(answer), self._call_id(ticket.call_id))
+        return Answer(self._write(answer), self._call_id(ticket.call_id))
+
+    def ice_session(self, call_id: str) -> IceSession | None:
+        """Internal: that of a call, or of an ordinary answer that is expected."""
+        if call_id not in self._ice and (negotiated := self._expected.get(call_id)):
+            return IceSession.of(negotiated.offer, negotiated.answer)
+        return self._ice.get(call_id)
+
+    def restart_ice(self, call_id: str, client: IceCredentials, grant: Grant) -> IceSession:
+        """Internal: give a call new credentials and candidates, unless `client` has had its own
+        already. Raises `LookupError` if there is no such call."""
+        session = self._ice[call_id]
+        if client.ufrag != session.remote.ice.ufrag:
+            session.restart(self.port, self._hinted(IceCredentials.generate(os.urandom)), client)
+        session.local = dataclasses.replace(
+            session.local, candidates=self._candidates(grant), end_of_candidates=True
+        )
+        return session
+
+    def health(self) -> tuple[bool, str]:
+        """Internal: whether clients should be sent here, and the state in words. A full server is
+        still healthy, since its calls need their signalling."""
+        short = shortage.current()
+        faults = [
+            "draining" if self.draining else None,
+            "the UDP port is closed" if self.port.closed else None,
+            *(short.pop(kind, None) for kind in _DISABLING),
+            *(check() for check in self.health_checks),
+        ]
+        if any(faults):
+            return False, "; ".join(filter(None, faults))
+        notes = [f"full: {full}"] if (full := self.admission.full) else []
+        return True, "; ".join([*notes, *short.values()]) or "ok"
 
     def hang_up(self, call_id: str) -> bool:
         """End a call, or withdraw an ordinary answer. Returns whether there was either."""
@@ -209,6 +265,7 @@ class Server(Generic[C]):
         self.draining = True
         self.port.endpoint.admit = None
         self._timer.cancel()
+        self._probation.close()
         await self._group.close()
 
     async def __aenter__(self) -> Self:
@@ -226,6 +283,13 @@ class Server(Generic[C]):
         if not offer.live:
             raise NegotiationError("the offer has no section that is not rejected")
         return offer
+
+    def _write(self, answer: Description) -> str:
+        return mark(sdp.write(answer), self._instance)
+
+    def _hinted(self, ice: IceCredentials) -> IceCredentials:
+        ufrag = add_hint(self.issuer.keys.route_keys[0], self.issuer.route, ice.ufrag)
+        return IceCredentials(ufrag, ice.password)
 
     def _candidates(self, grant: Grant) -> tuple[Candidate, ...]:
         return tuple(self.port.candidates if grant.candidates is None else grant.candidates)
@@ -280,6 +344,8 @@ class Server(Generic[C]):
     def _start(self, negotiated: Negotiated, *, instant: bool) -> None:
         call = self._factory(self.port, negotiated, instant)
         self._group.add(call, negotiated.answer.transport.ice.ufrag)
+        self._ice[call.id] = IceSession.of(negotiated.offer, negotiated.answer)
+        call.add_close_callback(lambda ended: self._ice.pop(ended.id))
         self.metrics.follow(call)
         self._group.start(call, self._application)
 

@@ -8,7 +8,6 @@ import ssl
 import sys
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack, suppress
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -16,9 +15,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from typer import Option
 
-from instant_connect.cli.options import ClientHeader, RequestRate, TicketLifetime, Token
+from instant_connect.cli import options
+from instant_connect.cli.ports import ServePort
 from instant_connect.echo import echo
-from instant_connect.http.ratelimit import RateLimit
 from instant_connect.http.signalling import signalling_app
 from instant_connect.server import Server
 from instant_connect.sim import warm_up
@@ -26,10 +25,11 @@ from instant_connect.tickets.admission import Capacity
 from instant_connect.tickets.keys import KeyFile
 from instant_connect.tickets.ticket import DEFAULT_LIFETIME
 from warp import aio
+from warp.aio.shortage import raise_descriptor_limit
 from warp.cli import command_app
 from warp.cli.output import fail
 from warp.config import Config
-from warp.wire import Datagram, format_address
+from warp.wire import format_address
 
 app = command_app()
 
@@ -51,14 +51,18 @@ def serve(
     advertise: Annotated[
         list[str] | None, Option(metavar="IP", help="The address that clients reach, behind a NAT.")
     ] = None,
-    token: Token = None,
-    allow_origin: Annotated[
-        list[str] | None, Option(metavar="ORIGIN", help="Sites whose pages may call. [default: *]")
-    ] = None,
-    rate_limit: RequestRate = 50,
-    client_header: ClientHeader = None,
+    tcp: Annotated[bool, Option(help="Offer calls over TCP too, on the HTTP port.")] = True,
+    ice_server: options.IceServers = None,
+    turn_secret: options.TurnSecret = None,
+    token: options.Token = None,
+    allow_origin: options.AllowOrigin = None,
+    rate_limit: options.RequestRate = 50,
+    client_header: options.ClientHeader = None,
+    public_metrics: Annotated[
+        bool, Option("--public-metrics", help="Give /metrics to public addresses too.")
+    ] = False,
     max_calls: Annotated[int, Option(min=1)] = Capacity().calls,
-    ticket_lifetime: TicketLifetime = DEFAULT_LIFETIME,
+    ticket_lifetime: options.TicketLifetime = DEFAULT_LIFETIME,
     survive_restart: Annotated[
         bool, Option(help="Honour tickets from before a restart, though they may have been used.")
     ] = True,
@@ -79,16 +83,13 @@ def serve(
     logging.basicConfig(format="warp: %(message)s")
     logging.getLogger("instant_connect").setLevel(logging.INFO)
     keys = KeyFile(key_file) if key_file else None
+    routes = options.signalling_options(
+        token, allow_origin, rate_limit, client_header, ice_server, turn_secret
+    )
+    raise_descriptor_limit()
 
     async def run() -> None:
         stop = _stop_signals()
-        make_app = partial(
-            signalling_app,
-            token=token,
-            origins=allow_origin or ["*"],
-            rate_limit=RateLimit(rate_limit) if rate_limit else None,
-            client_header=client_header,
-        )
         async with AsyncExitStack() as stack:
             port = await _open_port(host, http_port if udp_port is None else udp_port, advertise)
             port.delay = add_rtt / 1000
@@ -106,7 +107,15 @@ def serve(
             if keys and keys.exposed:
                 _log.warning("every user can read %s: chmod 600 it", keys.path)
             tls = _tls(tls_cert, tls_key)
-            url = await _listen(stack, make_app(server), host, http_port, tls, port.delay)
+            application = signalling_app(server, authorise=port.grant, **routes)
+            http = await _run_app(stack, application, port.delay, public_metrics)
+            try:
+                number = await port.listen_tcp(
+                    http_port, otherwise=http, ssl=tls, advertise=None if tcp else ()
+                )
+            except OSError as error:
+                fail(f"cannot listen on TCP {format_address((host, http_port))}: {error.strerror}")
+            url = f"{'https' if tls else 'http'}://{format_address((host, number))}/"
             warm_up()
             print(f"Serving {url} with calls on UDP {_addresses(port)}", flush=True)
             if await stop.get() == signal.SIGTERM and drain:
@@ -120,34 +129,17 @@ def serve(
         print(file=sys.stderr)
 
 
-class _DistantPort(aio.Port):
-    """Holds back what it sends, which to a client is a path with that round-trip time."""
-
-    delay = 0.0
-
-    def send(self, datagram: Datagram) -> None:
-        if self.delay:
-            asyncio.get_running_loop().call_later(self.delay, super().send, datagram)
-        else:
-            super().send(datagram)
-
-
-async def _open_port(host: str, number: int, advertise: list[str] | None) -> _DistantPort:
+async def _open_port(host: str, number: int, advertise: list[str] | None) -> ServePort:
     addresses = [str(ipaddress.ip_address(text)) for text in advertise] if advertise else None
     try:
-        return await _DistantPort.open([host], number, advertise=addresses)
+        return await ServePort.open([host], number, advertise=addresses)
     except OSError as error:
         fail(f"cannot listen on UDP {format_address((host, number))}: {error.strerror}")
 
 
-async def _listen(
-    stack: AsyncExitStack,
-    application: web.Application,
-    host: str,
-    number: int,
-    tls: ssl.SSLContext | None,
-    delay: float,
-) -> str:
+async def _run_app(
+    stack: AsyncExitStack, application: web.Application, delay: float, public_metrics: bool
+) -> web.Server:
     @web.middleware
     async def distant(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
@@ -157,14 +149,21 @@ async def _listen(
 
     if delay:
         application.middlewares.append(distant)
+    if not public_metrics:
+        application.middlewares.append(_private_metrics)
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
-    try:
-        await web.TCPSite(runner, host, number, ssl_context=tls).start()
-    except OSError as error:
-        fail(f"cannot listen on TCP {format_address((host, number))}: {error.strerror}")
-    return f"{'https' if tls else 'http'}://{format_address(runner.addresses[0][:2])}/"
+    assert runner.server
+    return runner.server
+
+
+@web.middleware
+async def _private_metrics(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Whoever may call over TCP reaches this port, and so passes any proxy that hides metrics."""
+    if request.path == "/metrics" and ipaddress.ip_address(request.remote or "::").is_global:
+        raise web.HTTPForbidden(text="metrics are for private addresses; see --public-metrics\n")
+    return await handler(request)
 
 
 def _tls(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:
@@ -179,7 +178,7 @@ def _tls(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:
 
 
 def _addresses(port: aio.Port) -> str:
-    return ", ".join(format_address(candidate.address) for candidate in port.candidates)
+    return ", ".join(format_address(c.address) for c in port.candidates if c.protocol == "udp")
 
 
 def _stop_signals() -> asyncio.Queue[int]:

@@ -2,21 +2,24 @@
 
 import hmac
 import math
+import re
 import time
 from collections.abc import Awaitable, Callable, Collection
 from typing import Generic
 
-from instant_connect.http.headers import TICKET, TICKET_LIFETIME, TICKET_STATUS
+from instant_connect.http.headers import SDP, TICKET, TICKET_LIFETIME, TICKET_STATUS
 from instant_connect.http.messages import HttpError, N, Request, Response
 from instant_connect.http.ratelimit import RateLimit
 from instant_connect.server import Grant
 
 _PREFLIGHT = {
-    "Access-Control-Allow-Methods": "GET, POST, DELETE",
-    "Access-Control-Allow-Headers": f"Authorization, Content-Type, {TICKET}",
+    "Access-Control-Allow-Methods": "GET, POST, PATCH, DELETE",
     "Access-Control-Max-Age": "86400",
 }
-_EXPOSED = f"Location, Retry-After, {TICKET_LIFETIME}, {TICKET_STATUS}"
+_ALLOWED = ("Authorization", "Content-Type", "If-Match", TICKET)
+_EXPOSED = f"Location, ETag, Link, Accept-Patch, Retry-After, {TICKET_LIFETIME}, {TICKET_STATUS}"
+_HEADER_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
+_MAX_ASKED = 64
 
 
 class Guard(Generic[N]):
@@ -53,8 +56,13 @@ class Guard(Generic[N]):
         return grant
 
     async def preflight(self, request: Request[N]) -> Response:
+        """A page that may call may send any header: SDKs add their own, and hooks read others."""
         self._check_origin(request)
-        return Response(204, headers=dict(_PREFLIGHT))
+        asked = _HEADER_NAME.findall(request.headers.get("Access-Control-Request-Headers", ""))
+        allowed = ", ".join((*_ALLOWED, *asked[:_MAX_ASKED]))
+        accepted = {} if request.call_id else {"Accept-Post": SDP}
+        headers = {**_PREFLIGHT, **accepted, "Access-Control-Allow-Headers": allowed}
+        return Response(204, headers=headers)
 
     def response_headers(self, path: str, origin: str) -> dict[str, str]:
         """What every response gets, errors included, since a page must be able to read those."""

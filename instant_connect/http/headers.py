@@ -1,6 +1,7 @@
 """The HTTP names that Instant Connect's clients and servers share."""
 
 SDP = "application/sdp"
+FRAGMENT = "application/trickle-ice-sdpfrag"
 TICKET = "Instant-Ticket"
 """On an ordinary offer: the ticket that it races, as `ufrag:client ufrag:password`."""
 TICKET_STATUS = "Instant-Ticket-Status"

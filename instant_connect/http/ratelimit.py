@@ -33,6 +33,11 @@ class RateLimit:
 
 
 def _client(address: str) -> bytes:
+    """Some proxies name the client's port too: `192.0.2.1:4711`, `[2001:db8::1]:4711`."""
+    if address.startswith("["):
+        address = address[1:].partition("]")[0]
+    elif address.count(":") == 1:
+        address = address.partition(":")[0]
     try:
         ip = ipaddress.ip_address(address)
     except ValueError:

@@ -1,19 +1,22 @@
 """A client's side of the HTTP exchange. Every failure is a `SignallingError`."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import aiohttp
 from yarl import URL
 
-from instant_connect.http.headers import SDP, TICKET, TICKET_LIFETIME, TICKET_STATUS
+from instant_connect.http.headers import FRAGMENT, SDP, TICKET, TICKET_LIFETIME, TICKET_STATUS
+from instant_connect.http.ice_servers import read_links
 from instant_connect.tickets.keys import MAX_LIFETIME
 from warp import sdp
+from warp.aio import IceServer
 from warp.text import printable
 
 __all__ = ["Remote", "Reply", "SignallingError"]
 
-_TIMEOUT = aiohttp.ClientTimeout(total=30)
+_TIMEOUT = 30
 _UNSTATED_LIFETIME = 60
 _KEEP_ALIVE = 600
 
@@ -32,6 +35,7 @@ class Reply:
     location: URL | None
     lifetime: int
     ticket_status: str | None
+    ice_servers: tuple[IceServer, ...] = ()
 
 
 class Remote:
@@ -58,6 +62,8 @@ class Remote:
         self._headers = {**headers, **({"Authorization": f"Bearer {token}"} if token else {})}
         self._http = http
         self._owns_http = http is None
+        self._retired: list[tuple[float, aiohttp.ClientSession]] = []
+        """Earlier sessions, each kept until its requests must have ended."""
 
     async def ticket(self, offer: str) -> Reply:
         return await self._request("POST", self._tickets, offer, {"Content-Type": SDP})
@@ -66,12 +72,24 @@ class Remote:
         headers = {"Content-Type": SDP, **({TICKET: claim} if claim else {})}
         return await self._request("POST", self._calls, offer, headers)
 
+    async def restart(self, location: URL, fragment: str) -> Reply:
+        """Pooled connections may have died silently with the old network, so this begins anew."""
+        if self._http and self._owns_http:
+            self._retired.append((time.monotonic(), self._http))
+            self._http = None
+        while self._retired and time.monotonic() - self._retired[0][0] > _TIMEOUT:
+            await self._retired.pop(0)[1].close()
+        headers = {"Content-Type": FRAGMENT, "If-Match": "*"}
+        return await self._request("PATCH", location, fragment, headers)
+
     async def hang_up(self, location: URL) -> None:
         await self._request("DELETE", location, None, {})
 
     async def close(self) -> None:
         if self._http and self._owns_http:
             await self._http.close()
+        while self._retired:
+            await self._retired.pop()[1].close()
 
     async def _request(
         self, method: str, url: URL, body: str | None, headers: Mapping[str, str]
@@ -80,9 +98,10 @@ class Remote:
             connector = aiohttp.TCPConnector(keepalive_timeout=_KEEP_ALIVE)
             self._http = aiohttp.ClientSession(connector=connector)
         name = f"{method} {url.with_user(None).with_query(None)}"
+        timeout = aiohttp.ClientTimeout(total=_TIMEOUT)
         try:
             async with self._http.request(
-                method, url, data=body, headers={**self._headers, **headers}, timeout=_TIMEOUT
+                method, url, data=body, headers={**self._headers, **headers}, timeout=timeout
             ) as response:
                 text = await _text(response)
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -93,7 +112,9 @@ class Remote:
         stated = response.headers.get(TICKET_LIFETIME, "")[:9]
         lifetime = int(stated) if stated.isdecimal() else _UNSTATED_LIFETIME
         status = response.headers.get(TICKET_STATUS)
-        return Reply(text, self._location(response), min(max(lifetime, 1), MAX_LIFETIME), status)
+        servers = read_links(response.headers.getall("Link", ()))
+        lifetime = min(max(lifetime, 1), MAX_LIFETIME)
+        return Reply(text, self._location(response), lifetime, status, servers)
 
     def _location(self, response: aiohttp.ClientResponse) -> URL | None:
         """Only on the server's own origin, since the token will be sent there."""

@@ -1,17 +1,20 @@
 """The routes as an aiohttp application."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
+from instant_connect.http.bodies import BODY_TIMEOUT
 from instant_connect.http.guard import Guard
-from instant_connect.http.handlers import BODY_TIMEOUT, Handlers
+from instant_connect.http.handlers import Handlers
+from instant_connect.http.ice_servers import Handout
 from instant_connect.http.messages import MAX_BODY, HttpError, Request, Response
 from instant_connect.http.ratelimit import RateLimit
 from instant_connect.server import Grant, Server
+from warp.aio import IceServer
 
 __all__ = ["BODY_TIMEOUT", "Authorise", "signalling_app"]
 
@@ -35,16 +38,19 @@ def signalling_app(
     origins: Collection[str] = (),
     rate_limit: RateLimit | None = None,
     client_header: str | None = None,
+    ice_servers: Sequence[str | IceServer] = (),
+    turn_secret: str | None = None,
     demo: bool = True,
 ) -> web.Application:
     """An aiohttp application, to run or to mount in another.
 
     `token` is required as a bearer token, before `authorise` is asked. `origins` are the other
     sites whose pages may call, or `*`. `client_header` is where a trusted proxy puts the client's
-    address, for `rate_limit`.
+    address, for `rate_limit`. `ice_servers` are handed out with each answer; TURN servers that
+    have no credentials get short-lived ones, made with `turn_secret`.
     """
     guard = Guard(authorise, token, origins, rate_limit, client_header)
-    handlers = Handlers(server, guard, demo=demo)
+    handlers = Handlers(server, guard, Handout(ice_servers, turn_secret), demo=demo)
 
     @web.middleware
     async def count(request: web.Request, handler: Handler) -> web.StreamResponse:

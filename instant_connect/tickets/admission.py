@@ -5,6 +5,9 @@ is only *expected* once it is answered; like a ticket, it starts at its first au
 a ticket and the ordinary call that names it as its rival, the first to be admitted shuts out the
 other, so one call reaches the application whichever path wins.
 
+An answer is a promise, so an expected call holds its place in `Capacity.calls`. A ticket and its
+rival share one place.
+
 Everything is checked before anything is kept, so a forged check leaves only a count. Times are
 Unix times, since tickets outlive the process.
 """
@@ -12,9 +15,11 @@ Unix times, since tickets outlive the process.
 import hmac
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from instant_connect.tickets.spent import Spent
 from instant_connect.tickets.ticket import Issuer, Refused, Ticket
 from warp.aio.occupancy import Occupancy
 from warp.parameters import IceCredentials
@@ -24,14 +29,11 @@ __all__ = ["Admission", "Capacity", "Expected", "Refused"]
 
 T = TypeVar("T")
 
-_BUCKET = 16
-"""Spent tickets are forgotten in groups that expire within this many seconds of each other."""
-
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Capacity:
     calls: int = 10_000
-    """Calls of both kinds that have started and not ended."""
+    """Calls of both kinds that have started, or are answered, and have not ended."""
     half_open: int = 256
     """Calls from tickets whose client is not yet verified."""
     half_open_timeout: float = 10.0
@@ -65,13 +67,16 @@ class Admission(Generic[T]):
         """Clear it to drain. Calls that are already expected still start."""
         self.outcomes: Counter[str] = Counter()
         """Checks that named no live or expected call: `admitted`, or the code of the refusal."""
+        self.probation: Callable[[Ticket, Message], bool] | None = None
+        """Internal: asked last about a good ticket. True puts off its admission."""
+        self.spent = Spent()
+        """Internal."""
         self._occupancy = Occupancy()
         self._expected: dict[str, Expected[T]] = {}
         self._fallbacks: dict[str, str] = {}
         """From a ticket to the latest expected call that races it."""
-        self._spent: dict[int, set[bytes]] = {}
-        self._spent_count = 0
-        self._now = -math.inf
+        self._reserved: set[str] = set()
+        """The expected calls that hold a place of their own."""
         self._steady = -math.inf
         """The time for deadlines: it goes on from where it was when the clock is set back."""
         self._setback = 0.0
@@ -83,15 +88,22 @@ class Admission(Generic[T]):
             "calls": len(self._occupancy.calls),
             "half_open": len(self._occupancy.half_open),
             "expected": len(self._expected),
-            "spent": self._spent_count,
+            "spent": len(self.spent),
         }
+
+    @property
+    def full(self) -> str | None:
+        """Internal: the limit that leaves no room for another ordinary call, in words."""
+        if len(self._expected) >= self.capacity.expected:
+            return f"{self.capacity.expected} answers wait for their first packet"
+        return self._no_place()
 
     def admit(self, check: Message, now: float) -> Ticket | Expected[T] | None:
         """The call that `check` starts. If None, drop the check and send nothing."""
         ufrags = check.ufrags
         if ufrags is None or check.kind is not Class.REQUEST or check.method != BINDING:
             return None
-        now = self._advance(now)
+        self._advance(now)
         if expected := self._expected.get(ufrags[0]):
             return self._admit_expected(expected, check, ufrags[1])
         try:
@@ -107,14 +119,15 @@ class Admission(Generic[T]):
         half-open one. Otherwise there is no race, and `Refused` says why."""
         ufrag, _, rest = claim.strip().partition(":")
         client_ufrag, _, password = rest.partition(":")
-        ticket = self.issuer.open(ufrag, client_ufrag, self._advance(now))
+        self._advance(now)
+        ticket = self.issuer.open(ufrag, client_ufrag, now)
         # Without this, whoever saw a ticket on the wire could spend it.
         known = ticket.identity.ice.password.encode()
         if not hmac.compare_digest(password.encode(errors="replace"), known):
             raise Refused("unauthenticated")
         # A client whose ticket's call is verified knew so before it could get this answer. So if
         # it uses the answer, it is making another call.
-        if self._is_spent(ticket) and ufrag not in self._occupancy.half_open:
+        if ticket in self.spent and ufrag not in self._occupancy.half_open:
             raise Refused("used")
         return ticket
 
@@ -126,21 +139,33 @@ class Admission(Generic[T]):
         now: float,
         *,
         rival: Ticket | None = None,
+        named: str = "",
     ) -> None:
-        """Note an ordinary answer with the credentials `ice`. Raises `Refused("capacity")`."""
-        self._advance(now)
-        capacity = self.capacity
-        if len(self._expected) >= capacity.expected or len(self._occupancy.calls) >= capacity.calls:
-            raise Refused("capacity")
+        """Note an ordinary answer with the credentials `ice`. Raises `Refused("capacity")`.
+
+        `named` is the ufrag of the offer's ticket, if that is no rival because it was used.
+        """
+        named = rival.identity.ice.ufrag if rival else named
+        self.require_room(now, named)
         if rival:
-            self.cancel(self._fallbacks.get(rival.identity.ice.ufrag, ""))
-            self._fallbacks[rival.identity.ice.ufrag] = ice.ufrag
-        deadline = self._steady + capacity.expected_timeout
+            self.cancel(self._fallbacks.get(named, ""))
+            self._fallbacks[named] = ice.ufrag
+        if named not in self._occupancy.calls:
+            self._reserved.add(ice.ufrag)
+        deadline = self._steady + self.capacity.expected_timeout
         self._expected[ice.ufrag] = Expected(ice, client_ufrag, value, deadline, rival)
+
+    def require_room(self, now: float, named: str = "") -> None:
+        """Internal: raise as `expect` would for an offer with that ticket, before any work."""
+        self._advance(now)
+        placed = named in self._occupancy.calls or self._fallbacks.get(named) in self._reserved
+        if len(self._expected) >= self.capacity.expected or (not placed and self._no_place()):
+            raise Refused("capacity")
 
     def cancel(self, ufrag: str) -> bool:
         """Stop expecting an ordinary call. Returns whether it was expected."""
         expected = self._expected.pop(ufrag, None)
+        self._reserved.discard(ufrag)
         if expected and expected.rival:
             del self._fallbacks[expected.rival.identity.ice.ufrag]
         return expected is not None
@@ -154,41 +179,57 @@ class Admission(Generic[T]):
         """If a ticket's call fails unverified, its fallback may start after all. Not so if one side
         chose to hang up."""
         self._occupancy.ended(ufrag)
-        if not failed:
-            self.cancel(self._fallbacks.get(ufrag, ""))
+        if fallback := self._fallbacks.get(ufrag):
+            self._reserved.add(fallback)
+            if not failed:
+                self.cancel(fallback)
 
     def overdue(self, now: float) -> list[str]:
         """The half-open calls that have had their time. Ask about once a second."""
-        now = self._advance(now)
-        for bucket in [bucket for bucket in self._spent if (bucket + 1) * _BUCKET <= now]:
-            self._spent_count -= len(self._spent.pop(bucket))
+        self._advance(now)
+        self.spent.forget_expired(now)
         return self._occupancy.overdue(self._steady)
 
-    def _advance(self, now: float) -> float:
-        """Time never runs backwards here, or a forgotten ticket could come back to life."""
+    def spend(self, ticket: Ticket) -> None:
+        """Internal: count a ticket as used, though it started no call."""
+        # At the limit every ticket is refused, so the ledger need not grow past it for long.
+        if len(self.spent) < self.capacity.spent + self.capacity.expected:
+            self.spent.add(ticket)
+
+    def _no_place(self) -> str | None:
+        limit = self.capacity.calls
+        if len(self._occupancy.calls) + len(self._reserved) >= limit:
+            return f"the limit of {limit} calls is reached"
+        return self._occupancy.limit_reached(limit)
+
+    def _advance(self, now: float) -> None:
         self._setback = max(self._setback, self._steady - now)
         self._steady = now + self._setback
-        self._now = now = max(self._now, now)
         while self._expected:
             oldest = next(iter(self._expected.values()))
             if oldest.deadline > self._steady:
                 break
             self.cancel(oldest.ice.ufrag)
-        return now
 
     def _admit_ticket(self, check: Message, ufrag: str, client_ufrag: str, now: float) -> Ticket:
         ticket = self.issuer.open(ufrag, client_ufrag, now)
         if not check.verify(ticket.identity.ice.password.encode()):
             raise Refused("unauthenticated")
-        if self._is_spent(ticket):
+        if ticket in self.spent:
             raise Refused("used")
         if not self.accepts_tickets:
             raise Refused("disabled")
-        capacity = self.capacity
-        full = self._occupancy.limit_reached(capacity.calls, capacity.half_open)
-        if full or self._spent_count >= capacity.spent:
+        capacity, fallback = self.capacity, self._fallbacks.get(ufrag, "")
+        if (
+            self._occupancy.limit_reached(capacity.calls, capacity.half_open)
+            or (fallback not in self._reserved and self._no_place())
+            or len(self.spent) >= capacity.spent
+        ):
             raise Refused("capacity")
-        self._spend(ticket)
+        if self.probation and self.probation(ticket, check):
+            raise Refused("probation")
+        self.spent.add(ticket)
+        self._reserved.discard(fallback)
         self._occupancy.enter(ufrag, deadline=self._steady + capacity.half_open_timeout)
         return ticket
 
@@ -199,21 +240,12 @@ class Admission(Generic[T]):
         if (
             client_ufrag != expected.client_ufrag
             or not check.verify(expected.ice.password.encode())
-            or len(self._occupancy.calls) >= self.capacity.calls
+            or (expected.ice.ufrag not in self._reserved and self._no_place())
             or (rival and rival.identity.ice.ufrag in self._occupancy.calls)
         ):
             return None
-        # At the limit every ticket is refused, so the ledger need not grow past it for long.
-        if rival and self._spent_count < self.capacity.spent + self.capacity.expected:
-            self._spend(rival)
+        if rival:
+            self.spend(rival)
         self.cancel(expected.ice.ufrag)
         self._occupancy.enter(expected.ice.ufrag, deadline=None)
         return expected
-
-    def _is_spent(self, ticket: Ticket) -> bool:
-        return ticket.id in self._spent.get(ticket.terms.expires // _BUCKET, ())
-
-    def _spend(self, ticket: Ticket) -> None:
-        if not self._is_spent(ticket):
-            self._spent.setdefault(ticket.terms.expires // _BUCKET, set()).add(ticket.id)
-            self._spent_count += 1

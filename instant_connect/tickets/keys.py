@@ -7,6 +7,7 @@ replaces the two together. A retired key stays until every ticket under it must 
 import base64
 import dataclasses
 import json
+import logging
 import os
 import tempfile
 from collections.abc import Iterator
@@ -27,6 +28,8 @@ MAX_KEYS = 256
 MAX_FILE_SIZE = 4 << 20
 _MAX_ROUTE_KEYS = 4
 _SECRET_SIZE = 32
+
+_log = logging.getLogger(__name__)
 
 
 class KeyFileError(ValueError):
@@ -128,19 +131,31 @@ class KeyFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self._seen: bytes | None = None
+        self._loaded: Keys | None = None
 
     @property
     def exposed(self) -> bool:
         """Whether every user of the machine may read it."""
-        return os.name == "posix" and bool(self.path.stat().st_mode & 0o004)
+        return os.name == "posix" and bool(self.path.exists() and self.path.stat().st_mode & 0o004)
 
     def load(self) -> Keys:
         with self._explained():
             self._seen = self._read()
-            return Keys.decode(self._seen)
+            self._loaded = Keys.decode(self._seen)
+            return self._loaded
 
     def load_or_create(self, now: float) -> Keys:
-        """Of several processes that start together, one creates the file and all read it."""
+        """Of several processes that start together, one creates the file and all read it.
+
+        Once this object has had keys it never makes new ones, which nobody else would know: while
+        the file is away or damaged, it gives the last that it read.
+        """
+        if self._loaded:
+            try:
+                return self.load()
+            except KeyFileError as error:
+                _log.warning("%s; keeping the keys that were loaded", error)
+                return self._loaded
         with self._explained():
             if not self.path.exists():
                 with self._draft(Keys.generate(now)) as draft, suppress(FileExistsError):
@@ -157,7 +172,10 @@ class KeyFile:
                 if seen is None:
                     return None
                 raise
-            return None if self._seen == seen else Keys.decode(self._seen)
+            if self._seen == seen:
+                return None
+            self._loaded = Keys.decode(self._seen)
+            return self._loaded
 
     def save(self, keys: Keys) -> None:
         with self._explained(), self._draft(keys) as draft:

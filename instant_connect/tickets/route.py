@@ -24,7 +24,8 @@ _LABEL = b"warp route hint"
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    """One transceiver process. A server that stands alone is `Route()`."""
+    """One process among those that share keys: its tickets open nowhere else, and its calls' ids
+    start with `str(route)`. A server that stands alone is `Route()`."""
 
     cluster: int = 0
     transceiver: int = 0

@@ -9,6 +9,7 @@ from typing import Any, Self
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
+from instant_connect.http.peers import Peers
 from instant_connect.http.signalling import Authorise, signalling_app
 from instant_connect.relay.config import ConfigError, Fleet, Watched, parse_fleet
 from instant_connect.server import Grant, Server, ServerCall
@@ -21,7 +22,6 @@ from instant_connect.transceiver.bridge import Bridge, HandoverFailed, Shared
 from instant_connect.transceiver.gateway import Gateway
 from instant_connect.transceiver.metrics import TransceiverMetrics
 from instant_connect.transceiver.pacer import Pacer
-from instant_connect.transceiver.peers import Peers
 from instant_connect.transceiver.switches import draw, draw_config
 from warp import aio
 from warp.ice import make_candidate
@@ -71,7 +71,13 @@ class Transceiver:
         self._http = link.session()
         metrics = TransceiverMetrics(server.metrics.registry, fleet, self._gateway, self._pacer)
         self._shared = Shared(self._http, self._pacer, metrics, lambda: fleet.value.backends)
-        self._peers = Peers(server.issuer, lambda: fleet.value, self._http, metrics)
+        self._peers = server.peers = Peers(
+            server.issuer,
+            self._http,
+            lambda owner: fleet.value.transceivers.get(owner),
+            headers=lambda: [fleet.value.region_header],
+            count=lambda outcome: metrics.forwarded.labels(outcome).inc(),
+        )
         self._bridges: dict[str, Bridge] = {}
         self._reload()
 
@@ -81,7 +87,6 @@ class Transceiver:
         async def grant(request: web.Request) -> Grant | None:
             if not (given := await authorise(request) if authorise else Grant()):
                 return None
-            await self._peers.forward(request, given.context)
             return self._grant(request, given.context, given.tickets)
 
         app = signalling_app(self.server, authorise=grant, **options)
@@ -92,7 +97,7 @@ class Transceiver:
         """Metrics, health and handovers for operators; signalling for other transceivers."""
 
         async def grant(request: web.Request) -> Grant | None:
-            context = self._peers.context_of(request)
+            context = self._peers.context_of(request.headers)
             return None if context is None else self._grant(request, context, tickets=False)
 
         app = signalling_app(self.server, authorise=grant, demo=False)

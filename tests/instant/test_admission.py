@@ -8,6 +8,7 @@ from instant_connect.tickets.ticket import Issuer
 from tests.instant.samples import CLIENT_UFRAG, KEYS, NOW, check, claim, issue
 from warp.parameters import IceCredentials
 
+DAY = 86_400
 EMPTY = {"calls": 0, "half_open": 0, "expected": 0, "spent": 0}
 
 
@@ -57,6 +58,33 @@ def test_a_spent_ticket_is_forgotten_only_once_it_cannot_come_back():
     admission.overdue(expiry + 16)
     assert admission.sizes == EMPTY
     assert admission.admit(check(ice), NOW) is None  # The clock was set back.
+
+
+def test_a_corrected_clock_disables_no_new_ticket_and_revives_no_old_one():
+    admission = make()
+    used = {now: ticket(admission, now) for now in (NOW, NOW + DAY)}
+    for now, ice in used.items():
+        assert admission.admit(check(ice), now)
+    admission.overdue(NOW + 2 * DAY)
+    assert admission.sizes["spent"] == 0
+    assert not any(admission.admit(check(ice), NOW + 1) for ice in used.values())
+    assert admission.admit(check(ticket(admission, NOW + 1)), NOW + 1)
+
+
+def test_an_answer_holds_its_place_and_shares_it_with_its_ticket():
+    admission = make(calls=2)
+    first, second, third = (ticket(admission) for _ in range(3))
+    assert admission.admit(check(first), NOW)
+    fallbacks = ordinary(admission, first), ordinary(admission, second)
+    assert admission.full == "the limit of 2 calls is reached"
+    assert admission.admit(check(third), NOW) is None
+    assert admission.admit(check(second), NOW)
+    admission.ended(first.ufrag)
+    with pytest.raises(Refused, match="capacity"):
+        ordinary(admission)
+    assert admission.admit(check(fallbacks[0]), NOW)
+    admission.ended(second.ufrag, failed=False)
+    assert admission.full is None
 
 
 @pytest.mark.parametrize("limit", ["calls", "half_open", "spent"])

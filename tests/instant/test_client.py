@@ -176,6 +176,32 @@ async def test_a_location_describes_and_hangs_up_its_call():
         assert await draining
 
 
+@pytest.mark.parametrize("instant", [True, False])
+async def test_what_was_sent_arrives_however_either_side_leaves(instant):
+    heard = []
+
+    async def application(call):
+        if call.context:
+            await call.channel.send("closed today")
+            return
+        heard.extend([message async for message in call.channel])
+        heard.append((await call.wait_closed()).error)
+
+    messages = [bytes([number]) * 50_000 for number in range(10)]
+    async with running(application) as run:
+        async with run.client(instant=instant) as client:
+            await client.ready()
+            call = await client.connect()
+            for message in messages:
+                await call.channel.send(message)
+        await until(lambda: heard and heard[-1] is False)
+        assert heard[:-1] == messages
+    routes = hook(lambda path: Grant(context=b"late"))
+    async with running(application, routes) as run, run.client(instant=instant) as client:
+        await client.ready()
+        assert [message async for message in (await client.connect()).channel] == ["closed today"]
+
+
 async def test_an_applications_exception_ends_only_its_call(caplog):
     async def application(call):
         if await call.channel.receive() == "fail":

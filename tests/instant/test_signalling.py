@@ -178,6 +178,12 @@ def test_a_rate_refills_by_network_in_bounded_memory(monkeypatch):
     assert limit.wait("2001:db8::1", 5.1) == 0  # Forgotten.
 
 
+def test_a_proxy_may_name_the_clients_port():
+    limit = RateLimit(1, burst=1)
+    for first, again in (("192.0.2.1:1", "192.0.2.1"), ("[2001:db8::1]:1", "2001:db8::2")):
+        assert (limit.wait(first, 0), limit.wait(again, 0)) == (0, 1)
+
+
 async def test_a_full_or_draining_server_says_so():
     async with running(capacity=Capacity(expected=1)) as run:
         assert [(await run.post("/calls")).status for _ in range(2)] == [201, 503]

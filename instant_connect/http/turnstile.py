@@ -1,0 +1,79 @@
+"""Offers take turns, so that a flood of them holds up no call in progress.
+
+Answering one takes about a millisecond, and an event loop runs every request that is ready before
+it looks at its UDP sockets again. Here one is answered at a time, and the loop is then left alone
+for as long as that took. What has waited too long is shed.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+MAX_WAIT = 2.0
+MAX_BYTES = 32 << 20
+"""Of waiting offers, for each of the two queues."""
+
+_LEAST_SIZE = 8192
+_MAX_PAUSE = 0.005
+
+T = TypeVar("T")
+
+
+class Shed(Exception):
+    """The work was not done: too much was waiting."""
+
+
+class _Waiting(NamedTuple):
+    work: Callable[[], Any]
+    result: asyncio.Future[Any]
+    deadline: float
+    size: int
+
+
+class Turnstile:
+    def __init__(self) -> None:
+        self._queues: dict[bool, deque[_Waiting]] = {True: deque(), False: deque()}
+        self._sizes = {True: 0, False: 0}
+        self._busy = False
+        """A turn is planned."""
+
+    async def run(self, work: Callable[[], T], *, urgent: bool = False, size: int = 0) -> T:
+        """Do `work` in its turn, or raise `Shed`. What is `urgent` goes first."""
+        loop = asyncio.get_running_loop()
+        if not self._busy:
+            return self._do(work, loop)
+        size = max(size, _LEAST_SIZE)
+        if self._sizes[urgent] + size > MAX_BYTES:
+            raise Shed
+        result: asyncio.Future[T] = loop.create_future()
+        self._queues[urgent].append(_Waiting(work, result, loop.time() + MAX_WAIT, size))
+        self._sizes[urgent] += size
+        return await result
+
+    def _do(self, work: Callable[[], T], loop: asyncio.AbstractEventLoop) -> T:
+        self._busy, began = True, loop.time()
+        try:
+            return work()
+        finally:
+            loop.call_later(min(loop.time() - began, _MAX_PAUSE), self._next, loop)
+
+    def _next(self, loop: asyncio.AbstractEventLoop) -> None:
+        """A refusal takes a turn too, since its client may ask again at once."""
+        waiting = [urgent for urgent, queue in self._queues.items() if queue]
+        if not waiting:
+            self._busy = False
+            return
+        overdue = [urgent for urgent in waiting if self._queues[urgent][0].deadline < loop.time()]
+        urgent = (overdue or waiting)[0]
+        work, result, _, size = self._queues[urgent].popleft()
+        self._sizes[urgent] -= size
+        if overdue or result.done():
+            loop.call_soon(self._next, loop)
+            if not result.done():
+                result.set_exception(Shed())
+            return
+        try:
+            result.set_result(self._do(work, loop))
+        except Exception as error:
+            result.set_exception(error)
