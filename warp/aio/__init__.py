@@ -1,12 +1,14 @@
 """The asyncio driver: `listen` for a server, `connect` for a client, and the parts below them."""
 
 from warp.aio.call import Call
+from warp.aio.channels import Channel
 from warp.aio.client import connect
+from warp.aio.errors import CallEnded
 from warp.aio.gather import IceServer, gather
 from warp.aio.keylog import keylog_from_environment
 from warp.aio.listener import Listener, Overloaded, listen
 from warp.aio.port import Port
-from warp.aio.streams import CallEnded, Channel, Track
+from warp.aio.streams import Track
 
 __all__ = [
     "Call",

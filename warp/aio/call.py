@@ -1,28 +1,36 @@
 """A session on a port, as an asyncio application sees it."""
 
 import asyncio
+import logging
+import math
 import secrets
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, Self
 
 from warp import events, sdp
-from warp.aio.inbox import Inbox, Signal
+from warp.aio.channels import Channel, ChannelSet
+from warp.aio.errors import CallEnded
+from warp.aio.inbox import Signal
 from warp.aio.port import Port
 from warp.aio.remote import reach, remember_rtt
-from warp.aio.streams import CallEnded, Channel, Track
-from warp.channels import Channel as ChannelInfo
+from warp.aio.roaming import keep_path
+from warp.aio.streams import Track
 from warp.parameters import Codec, Description, Direction, TransportParameters
 from warp.reason import Reason
 from warp.rtp import RtpPacket
 from warp.session import Features, Session
 from warp.transport import HANG_UP
 
-_MAX_UNACCEPTED = 1024
-"""Past this many channels that `channels()` has yet to give, closed and empty ones are left out."""
+_STALL = 5.0
+"""Seconds without progress after which `close` gives up."""
+CANCELLED = Reason("cancelled", "the task that held the call was cancelled")
+APPLICATION_ERROR = Reason("application-error", "the application raised an exception")
+
+_log = logging.getLogger("warp")
 
 
 class Call:
-    """One call. As an async context manager it closes on exit.
+    """One call. As an async context manager it closes on exit, or aborts on an exception.
 
     `on_media` gets each RTP packet with its mid, in place of the tracks' queues. `on_event` gets
     every event of the session, after the call has handled it.
@@ -45,11 +53,13 @@ class Call:
         self._tracks: dict[str, Track] = {}
         self._unagreed: tuple[Track, ...] = ()
         """Tracks that were added here, and have yet to be negotiated."""
-        self._channels: dict[ChannelInfo, Channel] = {}
-        self._first_channel: Channel | None = None
-        self._unaccepted: Inbox[Channel] = Inbox()
+        self._channels = ChannelSet(self)
         self._remote: TransportParameters | None = None
-        self._backlog = 0
+        self._unsent = 0
+        """Messages that waited for the first channel, which then would not take them."""
+        self._told = False
+        """The application has ended the call at once itself, or knows why it ended."""
+        self._roaming: asyncio.Task[None] | None = None
         self._changed = Signal()
         self._ended = False
         self._connected_callbacks: list[Callable[[Any], object]] = []
@@ -57,11 +67,18 @@ class Call:
         for candidate in port.candidates:
             session.add_local_candidate(candidate, port.now())
         self._attach()
+        port.after_serving[session] = self._after_serving
 
     @property
     def reason(self) -> Reason | None:
         """Why the call ended, once it has."""
         return self.session.reason
+
+    @property
+    def undelivered(self) -> int:
+        """How many messages of reliable channels the peer has not acknowledged. After the end,
+        those that may be lost."""
+        return self.session.undelivered + self._channels.kept + self._unsent
 
     @property
     def features(self) -> Features:
@@ -70,10 +87,13 @@ class Call:
 
     @property
     def channel(self) -> Channel:
-        """The first data channel. One that the peer opens by DCEP comes from `channels()`."""
-        if self._first_channel is None:
-            raise LookupError("the call has no data channel yet: open one, or wait on channels()")
-        return self._first_channel
+        """The first data channel, whoever opens it. It can be used before the peer has done so:
+        what is sent waits. Raises `LookupError` if the descriptions have no data section."""
+        if first := self._channels.first:
+            return first
+        if not (self.session.agreement and self.session.agreement.data):
+            raise LookupError("the call has no data channel, and no data section has been agreed")
+        return self._channels.await_first()
 
     @property
     def tracks(self) -> list[Track]:
@@ -105,11 +125,11 @@ class Call:
             protocol=protocol,
         )
         self.port.wake(self.session)
-        return self._wrap(info)
+        return self._channels.wrap(info)
 
     def channels(self) -> AsyncIterator[Channel]:
         """Each data channel of the call, ours and the peer's, once."""
-        return self._unaccepted
+        return self._channels.unaccepted
 
     def add_track(
         self, kind: str, direction: Direction = "sendrecv", codecs: Sequence[Codec] | None = None
@@ -167,7 +187,17 @@ class Call:
         """Wait until the call has ended, for whatever reason."""
         while not (self._ended and self.reason):
             await self._changed.wait()
+        self._told = True
         return self.reason
+
+    def keep_path(self, exchange: Callable[[str], Awaitable[str]] | None = None) -> None:
+        """Follow this machine from one network to another. If that takes an ICE restart,
+        `exchange` gets the offer and returns the peer's answer; if it fails, it is tried again."""
+        if self._roaming:
+            self._roaming.cancel()
+        if self.reason is None:
+            self.port.follow_addresses()
+            self._roaming = self.port.spawn(keep_path(self, exchange))
 
     def add_connected_callback(self, callback: Callable[[Self], object]) -> None:
         """Internal: `callback(call)` runs once, when the peer is verified."""
@@ -183,36 +213,69 @@ class Call:
         else:
             self._close_callbacks.append(callback)
 
-    async def close(self, timeout: float = 5.0) -> None:
-        """Hang up once the peer has every message that was sent, or after `timeout` seconds."""
+    async def close(self, timeout: float | None = None) -> None:
+        """Hang up once the peer has every message that was sent; or after `timeout` seconds, or
+        with none after 5 s without progress. Raises `CallEnded` if messages may be lost, unless
+        the caller has aborted the call or has already been given the reason for its end."""
         try:
-            if self.reason is None:
-                self.session.shutdown(self.port.now())
-                self.port.wake(self.session)
-            await asyncio.wait_for(self.wait_closed(), timeout)
+            async with asyncio.timeout(timeout):
+                await self._deliver(patient=timeout is not None)
         except TimeoutError:
             pass
-        finally:
-            self.abort()
+        except BaseException:
+            self._end(CANCELLED if self.undelivered else HANG_UP)
+            raise
+        self._end(HANG_UP)
+        if (lost := self.undelivered) and not self._told:
+            self._told = True
+            assert self.reason
+            raise CallEnded(self.reason if self.reason.error else _undelivered(lost))
 
     def abort(self, reason: Reason = HANG_UP) -> None:
-        """Hang up at once. The peer is told, but queued messages may be lost."""
-        if self.reason is None:
-            self.session.close(self.port.now(), reason)
-            self.port.wake(self.session)
+        """Hang up at once. If that cuts messages off, both sides' `reason` is an error."""
+        self._told = True
+        self._end(reason)
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, error: type[BaseException] | None, *_: object) -> None:
         if error:
-            self.abort()
+            self._end(APPLICATION_ERROR if issubclass(error, Exception) else CANCELLED)
         else:
             await self.close()
+
+    def _end(self, reason: Reason) -> None:
+        if self.reason is None:
+            if not reason.error and (self._unsent or self._channels.kept):
+                reason = _undelivered(self.undelivered)
+            self.session.close(self.port.now(), reason)
+            self.port.wake(self.session)
+
+    async def _deliver(self, patient: bool) -> None:
+        """Until the peer is verified, the handshake's own timeouts are the bound."""
+        session, channels = self.session, self._channels
+        channels.stop_sending()
+        shutting_down, left, give_up = False, math.inf, None
+        while not self._ended:
+            if not (shutting_down or channels.kept or self.reason):
+                shutting_down = True
+                session.shutdown(self.port.now())
+                self.port.wake(session)
+            if session.transport.connected and not patient and give_up is None:
+                left, give_up = session.unacknowledged, self.port.now() + _STALL
+            try:
+                async with asyncio.timeout_at(give_up):
+                    await self._changed.wait()
+            except TimeoutError:
+                if session.unacknowledged >= left:
+                    return
+            give_up = None
 
     async def _reach(self, *milestones: str) -> None:
         while self.session.milestones.keys().isdisjoint(milestones):
             if self.reason:
+                self._told = True
                 raise CallEnded(self.reason)
             await self._changed.wait()
 
@@ -240,19 +303,18 @@ class Call:
         old = known.candidates if known and known.ice == self._remote.ice else ()
         reach(self.port, self.session, [c for c in self._remote.candidates if c not in old])
 
-    def _wrap(self, info: ChannelInfo) -> Channel:
-        channel = self._channels.get(info)
-        if channel is None:
-            channel = self._channels[info] = Channel(self, info)
-            self._first_channel = self._first_channel or channel
-            self._unaccepted.put(channel)
-        return channel
-
-    def _add_backlog(self, change: int) -> None:
-        self._backlog += change
-        if not self._ended:
-            self.session.set_backlog(self._backlog)
-            self.port.wake(self.session)
+    def _after_serving(self) -> None:
+        session, channels = self.session, self._channels
+        if session.reason:
+            return
+        held = session.held + channels.backlog
+        if awaited := channels.awaited:
+            held += awaited.size
+            for id in session.unopened:  # The peer has pre-negotiated it, and told nobody here.
+                self.open_channel(id=id)
+                break
+        self.port.budget.note(self._end, held)
+        channels.offer_room()
 
     def _handle(self, event: events.SessionEvent) -> None:
         match event:
@@ -262,13 +324,13 @@ class Call:
                 elif track := self._tracks.get(event.mid):
                     track._inbox.put(event.packet)
             case events.MessageReceived():
-                self._wrap(event.channel)._deliver(event.message)
+                self._channels.deliver(event.channel, event.message)
             case events.ChannelDrained():
-                self._wrap(event.channel)._drained.notify()
+                self._channels.on_drained(event.channel)
             case events.ChannelOpened():
-                self._wrap(event.channel)
+                self._channels.wrap(event.channel)
             case events.ChannelClosed():
-                self._on_channel_closed(self._wrap(event.channel))
+                self._channels.on_closed(event.channel)
             case events.EarlyWritable():
                 self._changed.notify()
             case events.Connected():
@@ -281,20 +343,20 @@ class Call:
         if self.on_event:
             self.on_event(event)
 
-    def _on_channel_closed(self, channel: Channel) -> None:
-        del self._channels[channel.info]
-        channel._end()
-        crowded = len(self._unaccepted.items) * (1 + channel._names // 1024) > _MAX_UNACCEPTED
-        if crowded and not channel._inbox.items:
-            self._unaccepted.discard(channel)
-
     def _on_closed(self) -> None:
         self._ended = True
         self._changed.notify()
-        self._unaccepted.end()
-        for channel in self._channels.values():
-            channel._end()
+        self._channels.end()
+        self.port.budget.note(self._end, 0)
+        if self._roaming:
+            self._roaming.cancel()
+        if self.port.closed and self.session.transport.path and self.undelivered and not self._told:
+            _log.warning("a port was closed under a call: %s", self.reason)
         for track in self.tracks:
             track._inbox.end()
         while self._close_callbacks:
             self._close_callbacks.pop(0)(self)
+
+
+def _undelivered(count: int) -> Reason:
+    return Reason("undelivered", f"{count} message(s) may not have reached the peer")

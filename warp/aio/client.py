@@ -24,12 +24,14 @@ async def connect(
     hosts: Sequence[str] | None = None,
     ice_servers: Sequence[IceServer] = (),
     observe: Callable[[Datagram], None] | None = None,
+    restart: Callable[[str], Awaitable[str]] | None = None,
 ) -> AsyncIterator[Call]:
     """Make a call. `signal` takes the offer to the peer and returns its answer.
 
     The call is yielded once the peer is verified, which is when the first message can leave;
     `CallEnded` is raised if it never is. `call.channel` is pre-negotiated with `channel_id`, or
-    opened by DCEP if that is None.
+    opened by DCEP if that is None. The call follows a change of network: `restart` is like
+    `signal`, for the offer of an ICE restart, which a peer behind a NAT needs for that.
     """
     async with await Port.open(hosts) as port:
         port.observe = observe
@@ -41,4 +43,5 @@ async def connect(
             call.open_channel(id=channel_id)
             call.accept_answer(await signal(call.create_offer()))
             await call.connected()
+            call.keep_path(restart)
             yield call

@@ -13,14 +13,17 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, Protocol, TypeVar
 
+from warp.aio.call import APPLICATION_ERROR, CANCELLED, Call
+from warp.aio.errors import CallEnded
 from warp.aio.inbox import Signal
 from warp.aio.occupancy import Ledger
-from warp.aio.streams import CallEnded
 from warp.reason import Reason
 
-APPLICATION_ERROR = Reason("application-error", "the application raised an exception")
 HALF_OPEN_TIMEOUT = Reason("half-open-timeout", "the client did not finish the handshake in time")
 SERVER_CLOSED = Reason("server-closed", "the server shut down", error=False)
+
+_GRACE = 5.0
+"""Seconds that a server which shuts down gives its calls to deliver what they have accepted."""
 
 _log = logging.getLogger("warp")
 
@@ -36,7 +39,8 @@ class ServedCall(Protocol):
     def add_close_callback(self, callback: Callable[[Any], object], /) -> None: ...
     def abort(self, reason: Reason = ..., /) -> None: ...
     async def close(self) -> None:
-        """Deliver what was sent, hang up, and release everything. It follows `abort` too."""
+        """Deliver what was sent, hang up, and release everything. It follows `abort` too. It may
+        raise `CallEnded`, for messages that may be lost."""
 
 
 C = TypeVar("C", bound=ServedCall)
@@ -80,11 +84,25 @@ class CallGroup(Generic[C]):
         while self._tasks:
             await asyncio.wait(self._tasks)
 
-    async def close(self, reason: Reason = SERVER_CLOSED) -> None:
-        """Hang up every call, and cancel the applications that do not end with theirs."""
+    async def hang_up(self, reason: Reason = SERVER_CLOSED) -> None:
+        """End every call: at once, unless it has messages on their way."""
+        closing = []
         for call in list(self.calls.values()):
+            if isinstance(call, Call) and call.undelivered:
+                closing.append(call)
+            else:
+                call.abort(reason)
+        waits = (call.close(_GRACE if call.session.transport.path else 0) for call in closing)
+        await asyncio.gather(*waits, return_exceptions=True)
+        if lost := sum(bool(call.undelivered) for call in closing):
+            _log.warning("shutting down left messages undelivered on %d call(s)", lost)
+        for call in list(self.calls.values()):  # Those that came meanwhile.
             call.abort(reason)
         await self.drain()
+
+    async def close(self, reason: Reason = SERVER_CLOSED) -> None:
+        """Hang up every call, and cancel the applications that do not end with theirs."""
+        await self.hang_up(reason)
         await asyncio.sleep(0)
         await self.cancel()
 
@@ -113,7 +131,16 @@ async def _run(application: Callable[[C], Awaitable[object]], call: C) -> None:
         _log.exception("the application failed")
         call.abort(APPLICATION_ERROR)
     except* asyncio.CancelledError:
-        call.abort()
-        await call.close()
+        call.abort(CANCELLED)
+        await _close(call)
         raise
-    await call.close()
+    await _close(call)
+
+
+async def _close(call: ServedCall) -> None:
+    # That a client leaves in mid-stream is routine. That a handler's last word is lost is not.
+    level = logging.INFO if call.reason else logging.WARNING
+    try:
+        await call.close()
+    except CallEnded as error:
+        _log.log(level, "a call ended with messages undelivered: %s", error)

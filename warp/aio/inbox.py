@@ -13,18 +13,23 @@ class Signal:
     __slots__ = ("_waiters",)
 
     def __init__(self) -> None:
-        self._waiters: tuple[asyncio.Future[None], ...] = ()
+        self._waiters: dict[asyncio.Future[None], None] | None = None
 
     async def wait(self) -> None:
         waiter = asyncio.get_running_loop().create_future()
-        self._waiters = (*(other for other in self._waiters if not other.done()), waiter)
-        await waiter
+        waiters = self._waiters = self._waiters or {}
+        waiters[waiter] = None
+        try:
+            await waiter
+        finally:
+            del waiters[waiter]
 
     def notify(self) -> None:
-        waiters, self._waiters = self._waiters, ()
-        for waiter in waiters:
-            if not waiter.done():
-                waiter.set_result(None)
+        if waiters := self._waiters:
+            self._waiters = None
+            for waiter in waiters:
+                if not waiter.done():
+                    waiter.set_result(None)
 
 
 class Inbox(Generic[T]):

@@ -54,7 +54,7 @@ class Intake:
         self.paths.clear()
         if self._shedding:
             self._shedding = False
-            shortage.clear("cpu")
+            shortage.clear("cpu", self)
 
     def _pop(self) -> _Waiting:
         _, remote, local, _ = oldest = self.waiting.popleft()
@@ -66,4 +66,4 @@ class Intake:
         self._pop()
         if not self._shedding:
             self._shedding = True
-            shortage.report("cpu", "first packets come faster than they can be answered")
+            shortage.report("cpu", "first packets come faster than they can be answered", self)

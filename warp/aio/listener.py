@@ -4,20 +4,24 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from warp import sdp
-from warp.aio.call import Call
+from warp.aio.call import APPLICATION_ERROR, CANCELLED, Call
 from warp.aio.group import CallGroup
 from warp.aio.inbox import Inbox
 from warp.aio.keylog import keylog_from_environment
 from warp.aio.occupancy import Occupancy
-from warp.aio.port import Port
+from warp.aio.port import PORT_CLOSED, Port
 from warp.config import Config
 from warp.dtls import Certificate
+from warp.reason import StateError
 from warp.session import Session
 from warp.wire import Address
 
+_MAX_UNREAD = 16
+"""Ended calls that are kept for an application which has never iterated, and perhaps never will."""
+
 
 class Overloaded(RuntimeError):
-    """The listener has as many calls, or half-open calls, as it may."""
+    """The listener has as many calls, half-open calls or bytes of messages as it may."""
 
 
 class Listener:
@@ -42,14 +46,21 @@ class Listener:
         """The calls that have not ended, by id."""
         self._keylog = keylog_from_environment()
         self._new: Inbox[Call] = Inbox()
+        self._unread: set[Call] = set()
+        """Those of the new calls that have ended, and are kept for their messages."""
+        self._iterated = False
 
     def answer(self, offer: str, *, channel_id: int | None = None) -> tuple[str, Call]:
         """Start a call, with a pre-negotiated channel if `channel_id` is given.
 
         Raises `ValueError` for an offer that cannot be answered, and `Overloaded`.
         """
+        if self._new.ended:
+            raise StateError("the listener is closed")
         if limit := self._occupancy.limit_reached(*self._limits):
             raise Overloaded(limit)
+        if self._iterated and len(self._unread) >= self._limits[1]:
+            raise Overloaded(f"{len(self._unread)} calls have ended and wait to be read")
         description = sdp.parse(offer)
         session = Session(self.config, certificate=self.certificate, keylog=self._keylog)
         call = Call(self.port, session)
@@ -62,7 +73,7 @@ class Listener:
             raise
         self._occupancy.enter(call.id)
         self._group.add(call, call.id)
-        call.add_close_callback(self._new.discard)
+        call.add_close_callback(self._on_closed)
         self._new.put(call)
         return answer, call
 
@@ -76,7 +87,21 @@ class Listener:
             await self._group.cancel()
 
     def __aiter__(self) -> AsyncIterator[Call]:
-        return self._new
+        self._iterated = True
+        return self
+
+    async def __anext__(self) -> Call:
+        call = await anext(self._new)
+        self._unread.discard(call)
+        return call
+
+    def _on_closed(self, call: Call) -> None:
+        """The peer has been told that its messages arrived, so they must not go with the call."""
+        unread = call._channels.backlog
+        if not (unread and (self._iterated or len(self._unread) < _MAX_UNREAD)):
+            self._new.discard(call)
+        elif call in self._new.items:
+            self._unread.add(call)
 
 
 @asynccontextmanager
@@ -89,19 +114,27 @@ async def listen(
     advertise: Sequence[str | Address] | None = None,
     max_calls: int = 10_000,
     max_half_open: int = 1_000,
+    max_memory: int = 1 << 30,
     tcp: bool | int = False,
 ) -> AsyncIterator[Listener]:
     """Open a UDP port for calls. The default configuration is ICE-lite and passive. With `tcp`,
-    clients that cannot use UDP may call the same TCP port, or the one with that number."""
+    clients that cannot use UDP may call the same TCP port, or the one with that number.
+    `max_memory` bounds the bytes of messages that all its calls hold."""
     hosts = [host] if isinstance(host, str) else host
     async with await _open(hosts, port, advertise, tcp) as opened:
+        opened.budget.limit = max_memory
         listener = Listener(
             opened, config, certificate, max_calls=max_calls, max_half_open=max_half_open
         )
         try:
             yield listener
+        except BaseException as error:
+            for call in list(listener.calls.values()):
+                call.abort(APPLICATION_ERROR if isinstance(error, Exception) else CANCELLED)
+            raise
         finally:
             listener._new.end()
+        await listener._group.hang_up(PORT_CLOSED)
 
 
 async def _open(

@@ -3,6 +3,8 @@
 import math
 from typing import Protocol
 
+from warp.aio import shortage
+
 
 class Ledger(Protocol):
     """What admitted a call, and must hear what becomes of it. Calls go by name."""
@@ -26,7 +28,7 @@ class Occupancy:
             return f"the limit of {calls} calls is reached"
         if len(self.half_open) >= half_open:
             return f"the limit of {half_open} half-open calls is reached"
-        return None
+        return shortage.current().get("memory")
 
     def enter(self, name: str, *, deadline: float | None = math.inf) -> None:
         """With None for a `deadline`, the call never counts as half-open."""

@@ -15,6 +15,7 @@ from ssl import SSLContext
 from typing import Any, Self
 
 from warp.aio import hosts as host_addresses
+from warp.aio.budget import Budget
 from warp.aio.intake import Intake
 from warp.aio.readers import add_reader, remove_reader
 from warp.aio.sockets import Sockets
@@ -36,7 +37,7 @@ _FLOOD_BATCH = 1024
 """Datagrams of any kind: those of no call are only set aside, which is quick."""
 _MAX_DATAGRAM = 65536
 _BINDING_REQUEST = b"\x00\x01"
-_PORT_CLOSED = Reason("port-closed", "the local port was closed", error=False)
+PORT_CLOSED = Reason("port-closed", "the local port was closed", error=False)
 
 
 class Port:
@@ -54,13 +55,16 @@ class Port:
         """Gets each candidate that is found later, to trickle it."""
         self.diverted: dict[tuple[Address, Address], Callable[[bytes], None]] = {}
         """Readers, by local and remote address, of what belongs to no session."""
+        self.budget = Budget()
+        """Internal: the memory for the messages of all its calls."""
+        self.after_serving: dict[Machine, Callable[[], None]] = {}
+        """Internal: what to run whenever a session has had its turn, until it is detached."""
         self._loop = asyncio.get_running_loop()
         self.now: Callable[[], float] = self._loop.time
         self._sockets = Sockets(self._on_bound, self._on_closing)
         self._advertised: list[Address] | None = None
         self._tcp_number = 0
         """If set, each socket has a passive TCP candidate with this number."""
-        self._on_network_change: Callable[[], object] | None = None
         self._intake = Intake()
         self._links: dict[Address, Callable[[bytes, Address], object]] = {}
         self._handlers: dict[Machine, Callable[[Any], None]] = {}
@@ -95,8 +99,8 @@ class Port:
             self._advertised = _with_number(advertise, self._sockets.number)
             for address in self._advertised:
                 self._offer(address)
-        if self._sockets.wildcards and not self.automatic:
-            host_addresses.watch(self._loop, self._follow)
+        if not self.automatic:
+            self.follow_addresses()
         return self
 
     @property
@@ -115,17 +119,6 @@ class Port:
         connections = Connections(self.deliver, self.endpoint.claimed)
         connections.on_broken = self._on_broken
         return connections
-
-    @property
-    def on_network_change(self) -> Callable[[], object] | None:
-        """Internal: setting it makes the port `refresh` itself. It runs after each change."""
-        return self._on_network_change
-
-    @on_network_change.setter
-    def on_network_change(self, callback: Callable[[], object] | None) -> None:
-        self._on_network_change = callback
-        if self._sockets.wildcards:
-            host_addresses.watch(self._loop, self._follow)
 
     def bind(self, host: str, port: int = 0) -> Address:
         """Add a socket and its host candidate."""
@@ -164,9 +157,17 @@ class Port:
             self._offer(TcpAddress(*address))
         return bound
 
-    def refresh(self) -> bool:
-        """Internal: follow the machine's addresses now. Returns whether any came or went."""
-        return bool(self._sockets.wildcards) and self._follow(host_addresses.interface_addresses())
+    def follow_addresses(self) -> None:
+        """Internal: `refresh` at intervals from now on."""
+        if self._sockets.wildcards:
+            host_addresses.watch(self._loop, self._sockets.follow)
+
+    def refresh(self) -> None:
+        """Internal: bind the machine's new addresses and drop its lost ones, unless the caller
+        chose the addresses."""
+        if self._sockets.wildcards:
+            with suppress(OSError):
+                self._sockets.follow(host_addresses.interface_addresses())
 
     def add_link(self, address: Address, send: Callable[[bytes, Address], object]) -> None:
         """Send what leaves from `address` through `send`: a TURN allocation, say, or a tunnel."""
@@ -202,6 +203,7 @@ class Port:
     def detach(self, machine: Machine) -> None:
         self.endpoint.remove(machine)
         self._handlers.pop(machine, None)
+        self.after_serving.pop(machine, None)
 
     def wake(self, machine: Machine) -> None:
         """Say that `machine` was used. What it has to send leaves in this turn of the loop."""
@@ -270,11 +272,11 @@ class Port:
         self.closed = True
         self._intake.clear()
         for machine in self.endpoint:
-            self._end(machine, _PORT_CLOSED)
+            self._end(machine, PORT_CLOSED)
         self.flush()
         if self._timer:
             self._timer.cancel()
-        host_addresses.unwatch(self._loop, self._follow)
+        host_addresses.unwatch(self._loop, self._sockets.follow)
         self._sockets.close()
         self._links.clear()
         if "tcp" in vars(self):
@@ -309,12 +311,6 @@ class Port:
             for candidate in list(self.candidates):
                 if transport_address(candidate) in gone or candidate.related == address:
                     self.withdraw_candidate(candidate)
-
-    def _follow(self, found: list[str]) -> bool:
-        changed = self._sockets.follow(found)
-        if changed and self._on_network_change:
-            self._loop.call_soon(self._on_network_change)
-        return changed
 
     def _on_broken(self, broken: Path) -> None:
         """Only a check opens a new connection, so make the agent doubt its path."""
@@ -399,6 +395,8 @@ class Port:
             self.endpoint.wake(machine)
         elif machine.reason:
             self.detach(machine)
+        if after := self.after_serving.get(machine):
+            after()
 
     def _end(self, machine: Machine, reason: Reason) -> None:
         if isinstance(machine, Session):

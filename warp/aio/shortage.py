@@ -13,24 +13,25 @@ _QUIET = 60.0
 """Seconds in which a shortage that comes and goes is not logged again."""
 
 _log = logging.getLogger("warp")
-_current: dict[str, str] = {}
+_current: dict[tuple[str, object], str] = {}
 _warned: dict[str, float] = {}
 
 
 def current() -> dict[str, str]:
     """A sentence for each kind of shortage that there is now."""
-    return dict(_current)
+    return {kind: sentence for (kind, _), sentence in _current.items()}
 
 
-def report(kind: str, sentence: str) -> None:
-    if kind not in _current and time.monotonic() - _warned.get(kind, -math.inf) > _QUIET:
+def report(kind: str, sentence: str, source: object = None) -> None:
+    """The shortage lasts until each `source` that has reported it clears it."""
+    if kind not in current() and time.monotonic() - _warned.get(kind, -math.inf) > _QUIET:
         _warned[kind] = time.monotonic()
         _log.warning("%s", sentence)
-    _current[kind] = sentence
+    _current[kind, source] = sentence
 
 
-def clear(kind: str) -> None:
-    _current.pop(kind, None)
+def clear(kind: str, source: object = None) -> None:
+    _current.pop((kind, source), None)
 
 
 def raise_descriptor_limit() -> None:

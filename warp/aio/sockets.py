@@ -67,15 +67,13 @@ class Sockets(dict[Address, socket.socket]):
         self._bound(address, sock)
         return address
 
-    def follow(self, found: Sequence[str]) -> bool:
-        """Take the machine's present addresses. Returns whether the sockets changed."""
-        before = self._followed.copy()
+    def follow(self, found: Sequence[str]) -> None:
+        """Take the machine's present addresses."""
         for host in found:
             if hosts.wildcard_of(host) in self.wildcards:
                 self._follow(host, strict=False)
-        for host in before.keys() - found:
+        for host in self._followed.keys() - found:
             self._close(self._followed.pop(host))
-        return before != self._followed
 
     def listen_tcp(self, number: int) -> list[socket.socket]:
         """Listening sockets with one number, that cover every address here."""

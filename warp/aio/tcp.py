@@ -286,7 +286,7 @@ class _Acceptor:
     def close(self) -> None:
         if self._pause:
             self._pause.cancel()
-            shortage.clear("descriptors")
+            shortage.clear("descriptors", self)
         else:
             remove_reader(self._loop, self._sock)
         self._sock.close()
@@ -297,7 +297,8 @@ class _Acceptor:
                 sock, _ = self._sock.accept()
             except OSError as error:  # Most often it is drained.
                 if error.errno in _EXHAUSTED:
-                    shortage.report("descriptors", f"cannot accept connections: {error.strerror}")
+                    sentence = f"cannot accept connections: {error.strerror}"
+                    shortage.report("descriptors", sentence, self)
                     remove_reader(self._loop, self._sock)
                     self._pause = self._loop.call_later(_ACCEPT_PAUSE, self._resume)
                 return
@@ -308,7 +309,7 @@ class _Acceptor:
         add_reader(self._loop, self._sock, self._accept)
         self._accept()
         if not self._pause:
-            shortage.clear("descriptors")
+            shortage.clear("descriptors", self)
 
 
 async def accept(

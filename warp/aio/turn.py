@@ -13,6 +13,7 @@ from typing import Any
 
 from aioice import stun, turn
 
+from warp.aio import hosts
 from warp.aio.port import Port
 from warp.ice import make_candidate
 from warp.wire import Address
@@ -94,6 +95,7 @@ class _Allocation(asyncio.DatagramProtocol):
         """The peers that were sent to, or heard, since the last binding."""
         self._unanswered_since: float | None = None
         self._bindings: set[asyncio.Task[None]] = set()
+        self._seen = hosts.interface_addresses()
         self._lost = asyncio.Event()
         client.receiver = self
 
@@ -104,13 +106,16 @@ class _Allocation(asyncio.DatagramProtocol):
             self._address, "relay", related=related, rank=len(port.candidates)
         )
         rebinding = asyncio.create_task(self._rebind())
+        loop = asyncio.get_running_loop()
         try:
+            hosts.watch(loop, self._on_addresses)
             port.add_link(self._address, self._send)
             port.add_candidate(candidate)
             done.set()
             await self._lost.wait()
             port.withdraw_candidate(candidate)
         finally:
+            hosts.unwatch(loop, self._on_addresses)
             for task in rebinding, *self._bindings:
                 task.cancel()
             self._relay.close()
@@ -129,6 +134,13 @@ class _Allocation(asyncio.DatagramProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._lost.set()
+
+    def _on_addresses(self, found: list[str]) -> None:
+        """An allocation belongs to the address that made it (§3)."""
+        host = self._client.transport.get_extra_info("sockname")[0]
+        if host in self._seen and host not in found:
+            self._client.transport.close()
+        self._seen = found
 
     def _send(self, data: bytes, peer: Address) -> None:
         self._used.add(peer)

@@ -1,0 +1,66 @@
+"""Keeps a client's call up when its network changes.
+
+A new address is checked against the peer's candidates as soon as it appears, which is all that a
+server with a public address needs. If no path answers soon, ICE is restarted (RFC 8445 §9), which
+tells a peer behind a NAT or firewall where we are now.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from warp.aio.remote import reach
+from warp.reason import StateError
+
+if TYPE_CHECKING:
+    from warp.aio.call import Call
+
+Exchange = Callable[[str], Awaitable[str]]
+"""Takes an offer to the peer, and returns its answer."""
+
+_POLL = 0.25
+_UNANSWERED = 3
+"""Checks on the path. ICE counts as many for one whose address or connection has gone."""
+_PATIENCE, _MAX_PATIENCE = 2.0, 8.0
+"""For an exchange, which may be on a connection that died with the address; then for a path."""
+
+_log = logging.getLogger("warp")
+
+
+async def keep_path(call: "Call", exchange: Exchange | None) -> None:
+    """Runs until it is cancelled."""
+    while True:
+        await asyncio.sleep(_POLL)
+        if not _is_lost(call):
+            continue
+        call.port.refresh()
+        assert call.session.agreement
+        reach(call.port, call.session, call.session.agreement.remote.candidates)
+        await asyncio.sleep(_POLL + call.session.transport.rtt.smoothed)
+        patience = _PATIENCE
+        while _is_lost(call):
+            while exchange and not await _restart(call, exchange, patience):
+                await asyncio.sleep(patience / 4)
+                patience = min(2 * patience, _MAX_PATIENCE)
+            await asyncio.sleep(patience)
+            patience = min(2 * patience, _MAX_PATIENCE)
+
+
+def _is_lost(call: "Call") -> bool:
+    transport = call.session.transport
+    return bool(transport.connected and transport.path and transport.path.attempts >= _UNANSWERED)
+
+
+async def _restart(call: "Call", exchange: Exchange, patience: float) -> bool:
+    try:
+        async with asyncio.timeout(patience):
+            answer = await exchange(call.create_offer(ice_restart=True))
+        call.accept_answer(answer)
+    except (OSError, ValueError, StateError) as error:
+        _log.debug("an ICE restart failed: %r", error)
+    except Exception:  # An HTTP client's own errors, most likely. The network may yet come back.
+        _log.warning("an ICE restart failed", exc_info=True)
+    else:
+        return True
+    return False
