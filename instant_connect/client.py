@@ -7,16 +7,18 @@ past ICE, so the client simply takes the one that connects.
 import asyncio
 import random
 import time
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
 import aiohttp
 
+from instant_connect.first_audio import send_audio
 from instant_connect.http.remote import Remote, Reply, SignallingError
 from instant_connect.instance import same_server
 from instant_connect.paths import Paths
+from instant_connect.tickets.psk import can_use_psk
 from warp import aio, sdp
 from warp.config import Config
 from warp.dtls import Certificate
@@ -36,6 +38,8 @@ _GRACE = 0.25
 """The least wait for an answer to a ticket's checks, if another server has answered the offer."""
 _GRACE_IF_FULL, _GRACE_IF_FAILED = 0.5, 2.0
 """The same, if signalling has said 503, or has failed in another way."""
+_GRACE_IF_DELIVERED = 10.0
+"""The same, if the server has the first messages. There is no fallback then."""
 _MAX_KEPT = 1024
 _LOST = Reason("race-lost", "the other path connected first", error=False)
 
@@ -103,8 +107,10 @@ class Client:
         http: aiohttp.ClientSession | None = None,
         keylog: Callable[[str], None] | None = None,
         observe: Callable[[Datagram], None] | None = None,
+        psk: bool = True,
     ) -> None:
-        """`call.channel` is pre-negotiated with `channel_id`, or opened by DCEP if that is None."""
+        """`call.channel` is pre-negotiated with `channel_id`, or opened by DCEP if that is None.
+        With `psk` each ticket comes with a secret, which `connect(first_messages=...)` uses."""
         self.ticket_error: Exception | None = None
         """Why the latest request for a ticket failed."""
         self._remote = Remote(url, channel_id, token, headers or {}, http)
@@ -112,6 +118,7 @@ class Client:
         self._channel_id = channel_id
         self._audio = audio
         self._config = config
+        self._psk = psk and (config is None or can_use_psk(config))
         self._hosts = hosts
         self._keylog = keylog or aio.keylog_from_environment()
         self._observe = observe
@@ -138,11 +145,25 @@ class Client:
         await self._tried.wait()
         return self._held is not None
 
-    async def connect(self, timeout: float = 30.0) -> ClientCall:
+    async def connect(
+        self,
+        timeout: float = 30.0,
+        *,
+        first_messages: Iterable[str | bytes] | None = None,
+        audio: AsyncIterable[bytes] | None = None,
+    ) -> ClientCall:
         """Make a call, and return it once the server is verified. It never waits for a ticket.
 
-        Raises `SignallingError`, `CallEnded` or `TimeoutError` if neither path connects.
+        `first_messages` go on `call.channel`: in the first packet if the ticket and the server
+        allow it, and otherwise as soon as the call is up. `audio` gives Opus frames. It is read
+        from now on, and sent on `call.audio` once there are keys.
+
+        Raises `SignallingError`, `CallEnded` or `TimeoutError` if neither path connects. The
+        server may have got the first messages all the same.
         """
+        messages = None if first_messages is None else _messages(first_messages)
+        if audio is not None and not self._audio:
+            raise ValueError("to send audio, make the client with audio=True")
         if self._closed:
             raise StateError("the client is closed")
         held, spare, self._held, self._spare = self._held, self._spare, None, None
@@ -153,10 +174,16 @@ class Client:
             self._keeper.cancel()
         self._keeper = None
         self._tried.clear()
+        winner: asyncio.Future[aio.Call] = asyncio.get_running_loop().create_future()
+        if audio is not None:
+            self._spawn(send_audio(audio, winner))
         try:
             async with asyncio.timeout(timeout):
-                return await self._race(held, spare or await self._prepare())
+                call = await self._race(held, spare or await self._prepare(), messages)
+            winner.set_result(call)
+            return call
         finally:
+            winner.cancel()
             self._keep()
 
     async def close(self) -> None:
@@ -182,10 +209,19 @@ class Client:
         if failure := next(filter(None, outcomes), None):
             raise failure
 
-    async def _race(self, held: _Held | None, fallback: ClientCall) -> ClientCall:
+    async def _race(
+        self, held: _Held | None, fallback: ClientCall, messages: list[str | bytes] | None
+    ) -> ClientCall:
         paths: dict[asyncio.Task[None], ClientCall] = {}
         if held:
+            if messages is not None and held.reply.psk:
+                held.call.session.transport.offer_psk(held.reply.psk)
             self._apply(held.call, held.answer, held.reply)
+            try:
+                _send_first(held.call, messages)
+            except ValueError:
+                fallback.abort(_LOST)
+                raise
             held.call.port.flush()
             paths[self._spawn(held.call.connected())] = held.call
         request = self._spawn(self._remote.call(fallback.offer, held.claim if held else None))
@@ -198,6 +234,8 @@ class Client:
                 winner = next((paths[task] for task in done if not task.exception()), None)
             if winner is None:
                 raise signalled.exception() or AssertionError
+            if winner is fallback:
+                _send_first(winner, messages)
             self._calls.add(winner)
             winner.add_close_callback(self._forget)
             return winner
@@ -218,7 +256,8 @@ class Client:
             reply = await asyncio.shield(request)
         except SignallingError as error:
             if rival:  # A server that refuses a ticket says nothing, so this is the only word.
-                grace = _GRACE_IF_FULL if error.status == 503 else _GRACE_IF_FAILED
+                graces = {503: _GRACE_IF_FULL, 409: _GRACE_IF_DELIVERED}
+                grace = graces.get(error.status or 0, _GRACE_IF_FAILED)
                 await rival.give_time(max(grace, min(call.port.now() - click, _PATIENCE)))
                 rival.call.abort(_LOST)
             raise
@@ -279,7 +318,7 @@ class Client:
             return None
         call, asked = await self._prepare(), time.time()
         try:
-            reply = await self._remote.ticket(call.offer)
+            reply = await self._remote.ticket(call.offer, psk=self._psk)
             fresh = _Held(call, reply, sdp.parse(reply.sdp), asked + reply.lifetime)
         except BaseException:
             call.abort(_LOST)
@@ -313,3 +352,24 @@ class Client:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+
+def _messages(given: Iterable[str | bytes]) -> list[str | bytes]:
+    messages = [] if isinstance(given, str | bytes) else list(given)
+    if isinstance(given, str | bytes) or not all(isinstance(m, str | bytes) for m in messages):
+        raise TypeError("first_messages is a list of str and bytes, such as ['hello']")
+    return messages
+
+
+def _send_first(call: ClientCall, messages: list[str | bytes] | None) -> None:
+    """All of them or, if the server takes no message so large, none."""
+    data = call.session.agreement.data if call.session.agreement else None
+    sizes = (len(each.encode() if isinstance(each, str) else each) for each in messages or ())
+    if data and 0 < data.max_message_size < (size := max(sizes, default=0)):
+        call.abort(_LOST)
+        raise ValueError(
+            f"a first message has {size} bytes; the server takes {data.max_message_size}"
+        )
+    with suppress(aio.CallEnded):
+        for message in messages or ():
+            call.channel.send_nowait(message, early=True)

@@ -1,6 +1,6 @@
 """A server's Prometheus metrics. No label takes its value from a peer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
@@ -24,7 +24,10 @@ _STATE = {
 class Metrics:
     """Each server has its own `registry`, to which an application may add."""
 
-    def __init__(self, admission: Admission[Any]) -> None:
+    def __init__(
+        self, admission: Admission[Any], zero_rtt: Mapping[str, int] | None = None
+    ) -> None:
+        self._zero_rtt = zero_rtt or {}
         self._admission = admission
         self.registry = CollectorRegistry()
         self.registry.register(self)
@@ -62,6 +65,12 @@ class Metrics:
         for outcome, count in self._admission.outcomes.items():
             checks.add_metric([outcome], count)
         yield checks
+        hellos = CounterMetricFamily(
+            "warp_zero_rtt", "Hellos that proved a PSK and offered early data", labels=["outcome"]
+        )
+        for outcome, count in self._zero_rtt.items():
+            hellos.add_metric([outcome], count)
+        yield hellos
         for name, size in self._admission.sizes.items():
             yield GaugeMetricFamily(*_STATE[name], value=size)
 

@@ -23,12 +23,14 @@ from instant_connect.probation import Probation
 from instant_connect.restarts import IceSession
 from instant_connect.tickets.admission import Admission, Capacity, Expected
 from instant_connect.tickets.keys import KeyFile, KeyFileError, Keys
+from instant_connect.tickets.psk import Psks
 from instant_connect.tickets.route import Route, add_hint
 from instant_connect.tickets.ticket import DEFAULT_LIFETIME, Issuer, Refused, Ticket
 from warp import aio, sdp
 from warp.aio import shortage
 from warp.aio.group import CallGroup
 from warp.config import Config
+from warp.dtls import Psk
 from warp.negotiation import NegotiationError
 from warp.parameters import Candidate, Description, IceCredentials, Identity
 from warp.session import Session
@@ -69,6 +71,8 @@ class Grant:
     candidates: Sequence[Candidate] | None = None
     """In place of the port's."""
     tickets: bool = True
+    zero_rtt: bool = True
+    """Whether a ticket's PSK allows early data, on a server with `zero_rtt`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +84,8 @@ class Answer:
     """The key in `Server.calls` once the call starts. Whoever knows it may hang up."""
     race: str | None = None
     """For an offer that named a ticket: `racing`, or why that ticket is of no use."""
+    psk: Psk | None = None
+    """For a ticket whose client asked. It is a secret: with the answer, it makes the call."""
 
 
 class Server(Generic[C]):
@@ -96,12 +102,17 @@ class Server(Generic[C]):
         capacity: Capacity | None = None,
         lifetime: int = DEFAULT_LIFETIME,
         survive_restart: bool = True,
+        zero_rtt: bool = False,
         clock: Callable[[], float] = time.time,
         _factory: CallFactory = server_call,
     ) -> None:
         """`application` runs once for each call, in a task of its own; when it returns, the call
         is hung up. A `KeyFile` is created if it is missing, and followed when it changes. Without
-        `keys`, or without `survive_restart`, tickets die with this server."""
+        `keys`, or without `survive_restart`, tickets die with this server.
+
+        With `zero_rtt`, a client's first messages reach the application before the client is
+        verified, as `warp.EarlyMessage`. Leave it off if other processes have the same keys and
+        `route`, since none of them could then keep a message from being delivered twice."""
         self.port = port
         self.config = _lite(config or Config.server())
         """May be replaced at any time."""
@@ -124,7 +135,8 @@ class Server(Generic[C]):
             audience=b"" if survive_restart else os.urandom(16),
         )
         self.admission: Admission[Negotiated] = Admission(self.issuer, capacity)
-        self.metrics = Metrics(self.admission)
+        self._psks = Psks(self.admission, clock, early_data=zero_rtt)
+        self.metrics = Metrics(self.admission, self._psks.outcomes)
         self._group: CallGroup[Any] = CallGroup(self.admission)
         self.calls: dict[str, C] = self._group.calls
         """By id."""
@@ -140,6 +152,15 @@ class Server(Generic[C]):
         self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick)
         port.endpoint.admit = self._admit
 
+    @property
+    def zero_rtt(self) -> bool:
+        """Whether early data is taken. It may be set at any time."""
+        return self._psks.early_data
+
+    @zero_rtt.setter
+    def zero_rtt(self, on: bool) -> None:
+        self._psks.early_data = on
+
     def answer(
         self,
         offer: str | Description,
@@ -150,10 +171,13 @@ class Server(Generic[C]):
     ) -> Answer:
         """Answer an ordinary offer. `ticket` is the `Instant-Ticket` header of a racing client.
 
-        Raises `ValueError` for a bad offer, and `Refused` for `capacity` or `draining`.
+        Raises `ValueError` for a bad offer, and `Refused` for `capacity` or `draining`; or for
+        `delivered`, if that ticket's early data was taken, so that the offer must start no call.
         """
         keys, now = self.issuer.keys, self._clock()
         rival, race = self._rival(ticket, now)
+        if race == "delivered":
+            raise Refused(race)
         named = (ticket or "").strip().partition(":")[0] if race in ("racing", "used") else ""
         if not self.draining:
             self.admission.require_room(now, named)
@@ -186,9 +210,16 @@ class Server(Generic[C]):
         return Answer(self._write(dataclasses.replace(answer, transport=transport)), call_id, race)
 
     def issue(
-        self, offer: str | Description, *, channel_id: int | None = None, grant: Grant | None = None
+        self,
+        offer: str | Description,
+        *,
+        channel_id: int | None = None,
+        grant: Grant | None = None,
+        psk: bool = False,
+        max_username: int | None = None,
     ) -> Answer:
-        """Answer with a ticket, and keep nothing.
+        """Answer with a ticket, and keep nothing. The client may have asked for a `psk`, and may
+        have a limit on STUN's USERNAME.
 
         Raises like `answer`; also `DoesNotFit`, and `Refused` for `disabled`.
         """
@@ -197,16 +228,19 @@ class Server(Generic[C]):
             raise Refused("disabled")
         lifetime = self.issuer.lifetime
         expires = self.admission.spent.usable_expiry(int(self._clock()) + lifetime)
+        config = grant.config or self.config
         answer, ticket = self.issuer.issue(
             offer,
             expires - lifetime,
             candidates=self._candidates(grant),
-            config=grant.config or self.config,
+            config=config,
             channel_id=channel_id,
             context=grant.context,
+            max_username=max_username,
         )
         self.metrics.issued.inc()
-        return Answer(self._write(answer), self._call_id(ticket.call_id))
+        secret = self._psks.issue(ticket, config, early_data=grant.zero_rtt) if psk else None
+        return Answer(self._write(answer), self._call_id(ticket.call_id), psk=secret)
 
     def ice_session(self, call_id: str) -> IceSession | None:
         """Internal: that of a call, or of an ordinary answer that is expected."""
@@ -330,6 +364,7 @@ class Server(Generic[C]):
             identity=ticket.identity,
             keylog=self.keylog,
         )
+        self._psks.serve(ticket, session.transport)
         offer = ticket.offer
         return Negotiated(
             session=session,

@@ -5,6 +5,7 @@ from functools import cache
 
 from instant_connect.tickets.admission import Admission
 from instant_connect.tickets.keys import Keys
+from instant_connect.tickets.psk import Psks
 from instant_connect.tickets.ticket import Issuer, Ticket
 from warp.events import Closed, Connected, SessionEvent
 from warp.ice import make_candidate
@@ -40,16 +41,20 @@ class InstantSimulation(CallSimulation):
         scenario = dataclasses.replace(scenario or Scenario(), instant=True)
         super().__init__(scenario, seed, client_nat=client_nat, record=record)
         self.admission: Admission[None] = Admission(Issuer(_keys(), entropy=self.network.entropy))
+        # With its own entropy, so that a seed's timeline does not depend on it.
+        self._psks = Psks(self.admission, lambda: self.network.now, early_data=True, entropy=bytes)
         self.server_host.endpoint.admit = self._admit
 
     def answer(self, offer: Description) -> Description:
-        answer, _ = self.admission.issuer.issue(
+        answer, ticket = self.admission.issuer.issue(
             offer,
             self.network.now,
             candidates=[make_candidate(SERVER)],
             config=self.scenario.server,
             channel_id=None if self.scenario.dcep else CHANNEL_ID,
         )
+        if self.scenario.zero_rtt and (psk := self._psks.issue(ticket, self.scenario.server)):
+            self.client.transport.offer_psk(psk)
         return answer
 
     def on_event(self, session: Session, event: SessionEvent) -> None:
@@ -67,6 +72,7 @@ class InstantSimulation(CallSimulation):
                 certificate=ticket.certificate,
                 identity=ticket.identity,
             )
+            self._psks.serve(ticket, session.transport)
             session.accept_offer(ticket.offer, now)
             self.serve(session)
 
@@ -78,4 +84,5 @@ def run_instant(scenario: Scenario | None = None, seed: int = 0, *, linger: floa
 
 def warm_up() -> None:
     """Rehearse a call, so that a new process's first caller does not wait for libraries to load."""
-    run_instant(Scenario(audio=True))
+    for zero_rtt in False, True:
+        run_instant(Scenario(audio=True, zero_rtt=zero_rtt))

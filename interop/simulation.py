@@ -30,6 +30,7 @@ class Switches:
     dcep: bool = False
     post_quantum: bool = False
     instant: bool = False
+    zero_rtt: bool = False
 
     def scenario(self, link: Link) -> Scenario:
         changes: dict[str, object] = {"sped": self.sped, "snap": self.snap}
@@ -42,7 +43,8 @@ class Switches:
             client=Config().replace(**changes),
             server=Config.server(**changes),
             dcep=self.dcep,
-            instant=self.instant,
+            instant=self.instant or self.zero_rtt,
+            zero_rtt=self.zero_rtt,
         )
 
 

@@ -33,6 +33,7 @@ _MESSAGES_READ = 8
 class _Record:
     """What one attempt left behind. Times are in milliseconds from the click."""
 
+    zero_rtt: bool = False
     click: float = 0.0
     call: ClientCall | None = None
     error: str | None = None
@@ -61,6 +62,9 @@ def connect(
     instant: Annotated[
         bool, Option("--instant", help="Get a ticket first, and race it against signalling.")
     ] = False,
+    zero_rtt: Annotated[
+        bool, Option("--zero-rtt", help="Like --instant, with the message in the first packet.")
+    ] = False,
     dcid: Annotated[int, Option(min=0, max=65534, help="The pre-negotiated channel's id.")] = 0,
     dcep: Annotated[bool, Option("--dcep", help="Open the channel by DCEP instead.")] = False,
     sped: Annotated[bool, Option(help="Carry DTLS in ICE checks.")] = True,
@@ -77,16 +81,19 @@ def connect(
     """Call a server such as `warp serve`, and draw the ladder of what happened."""
     if pq and dtls == "1.2":
         fail("--pq needs DTLS 1.3")
+    if zero_rtt and dtls == "1.2":
+        fail("--zero-rtt needs DTLS 1.3")
     if not math.isfinite(timeout):
         fail("--timeout must be a number of seconds")
     config = Config(sped=sped, snap=snap)
     config = config.replace(dtls__key_shares=("X25519MLKEM768",)) if pq else config
     config = config.replace(dtls__versions=("1.2",)) if dtls == "1.2" else config
-    record = _Record()
+    record = _Record(zero_rtt=zero_rtt)
     try:
         client = Client(
             url if "://" in url else f"http://{url.strip()}",
-            instant=instant,
+            instant=instant or zero_rtt,
+            psk=zero_rtt,
             channel_id=None if dcep else dcid,
             audio=audio,
             token=token,
@@ -117,7 +124,8 @@ async def _call(client: Client, record: _Record, message: str, timeout: float) -
             record.ticket = str(client.ticket_error)
         record.click = asyncio.get_running_loop().time()
         try:
-            call = record.call = await client.connect(timeout)
+            first = [message] if record.zero_rtt else None
+            call = record.call = await client.connect(timeout, first_messages=first)
         except TimeoutError:
             record.error = f"no call within {timeout:g} s"
             return
@@ -138,7 +146,8 @@ async def _call(client: Client, record: _Record, message: str, timeout: float) -
 
 
 async def _converse(call: ClientCall, record: _Record, message: str) -> None:
-    await call.channel.send(message)
+    if not record.zero_rtt:
+        await call.channel.send(message)
     for _ in range(_MESSAGES_READ):
         received = await call.channel.receive()
         if record.first_message is None:
@@ -182,6 +191,14 @@ def _print(record: _Record, analysis: trace.Analysis) -> None:
     if record.ticket and not record.call.instant:
         why = "no packet with it reached the server" if record.ticket == "racing" else record.ticket
         print(f"The ticket was not used: {printable(why)}")
+    if record.zero_rtt and record.call.instant:
+        used = record.call.features
+        why = "declined it" if used.psk else "has no PSKs"
+        print(
+            "The server took the message from the first flight"
+            if used.zero_rtt
+            else f"The message went after the handshake: the server {why}"
+        )
     labels = {
         "answer": "answer applied",
         "connected": "server verified",

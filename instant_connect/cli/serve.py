@@ -66,6 +66,9 @@ def serve(
     survive_restart: Annotated[
         bool, Option(help="Honour tickets from before a restart, though they may have been used.")
     ] = True,
+    zero_rtt: Annotated[
+        bool, Option(help="Take a client's first messages from its first packet.")
+    ] = True,
     sped: Annotated[bool, Option(help="Carry DTLS in ICE checks.")] = True,
     snap: Annotated[bool, Option(help="Put SCTP's INIT in the SDP.")] = True,
     tls_cert: Annotated[
@@ -102,6 +105,7 @@ def serve(
                 capacity=Capacity(calls=max_calls),
                 lifetime=ticket_lifetime,
                 survive_restart=survive_restart,
+                zero_rtt=zero_rtt,
             )
             await stack.enter_async_context(server)
             if keys and keys.exposed:

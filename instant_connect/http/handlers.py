@@ -26,6 +26,7 @@ from instant_connect.http.messages import (
     json_response,
     text_response,
 )
+from instant_connect.http.psk import PSK, WANTED, write_psk
 from instant_connect.http.turnstile import Shed, Turnstile
 from instant_connect.server import CHANNEL_IDS, Answer, Grant, Server
 from instant_connect.tickets.ticket import DoesNotFit, Refused
@@ -35,6 +36,8 @@ _REFUSALS = {
     "draining": "the server is shutting down",
     "disabled": "tickets are turned off: post the offer to /calls",
 }
+_DELIVERED = "the ticket has delivered its first messages, so only its own call can go on"
+_USERNAME_LIMITS = range(1, 65536)
 _RETRY = {"Retry-After": "5"}
 _MODULE = {"/instant-connect.js": ("instant-connect.js", "text/javascript")}
 _DEMO = {
@@ -113,7 +116,12 @@ class Handlers(Generic[N]):
 
     async def _post_ticket(self, request: Request[N], grant: Grant) -> Response:
         # Nobody waits for a ticket, so it comes after every click.
-        make = partial(self._server.issue, grant=grant)
+        make = partial(
+            self._server.issue,
+            grant=grant,
+            psk=request.headers.get(PSK, "").partition(";")[0].strip() == WANTED,
+            max_username=_number(request, "max_username", _USERNAME_LIMITS),
+        )
         response = await self._exchange(request, make, urgent=False)
         response.headers[TICKET_LIFETIME] = str(self._server.issuer.lifetime)
         return response
@@ -164,7 +172,7 @@ class Handlers(Generic[N]):
     async def _exchange(
         self, request: Request[N], make: Callable[..., Answer], *, urgent: bool
     ) -> Response:
-        channel_id, offer = _channel_id(request), await read_offer(request)
+        channel_id, offer = _number(request, "dcid", CHANNEL_IDS), await read_offer(request)
         work = partial(self._answer, make, offer, channel_id)
         try:
             answer = await self._turnstile.run(work, urgent=urgent, size=len(offer))
@@ -177,12 +185,16 @@ class Handlers(Generic[N]):
         }
         if answer.race:
             headers[TICKET_STATUS] = answer.race
+        if answer.psk:
+            headers[PSK] = write_psk(answer.psk)
         return Response(201, answer.sdp.encode(), SDP, headers)
 
     def _answer(self, make: Callable[..., Answer], offer: str, channel_id: int | None) -> Answer:
         try:
             return make(offer, channel_id=channel_id)
         except Refused as refusal:
+            if refusal.code == "delivered":
+                raise HttpError(409, _DELIVERED, {TICKET_STATUS: refusal.code}) from None
             limit = refusal.code == "capacity" and self._server.admission.full
             cause = _REFUSALS[refusal.code] + (f": {limit}" if limit else "")
             raise HttpError(503, cause, _RETRY) from None
@@ -199,13 +211,13 @@ def _etag(generation: int) -> str:
     return f'"ice-{generation}"'
 
 
-def _channel_id(request: Request[Any]) -> int | None:
-    values = set(request.query.getall("dcid", ()))
+def _number(request: Request[Any], name: str, allowed: range) -> int | None:
+    values = set(request.query.getall(name, ()))
     if not values:
         return None
     text = values.pop()
-    if values or not (text.isdecimal() and len(text) <= 8 and int(text) in CHANNEL_IDS):
-        raise HttpError(400, f"dcid must be one number from 0 to {CHANNEL_IDS[-1]}")
+    if values or not (text.isdecimal() and len(text) <= 8 and int(text) in allowed):
+        raise HttpError(400, f"{name} must be one number from {allowed[0]} to {allowed[-1]}")
     return int(text)
 
 

@@ -9,9 +9,11 @@ from yarl import URL
 
 from instant_connect.http.headers import FRAGMENT, SDP, TICKET, TICKET_LIFETIME, TICKET_STATUS
 from instant_connect.http.ice_servers import read_links
+from instant_connect.http.psk import PSK, WANTED, read_psk
 from instant_connect.tickets.keys import MAX_LIFETIME
 from warp import sdp
 from warp.aio import IceServer
+from warp.dtls import Psk
 from warp.text import printable
 
 __all__ = ["Remote", "Reply", "SignallingError"]
@@ -36,6 +38,7 @@ class Reply:
     lifetime: int
     ticket_status: str | None
     ice_servers: tuple[IceServer, ...] = ()
+    psk: Psk | None = None
 
 
 class Remote:
@@ -65,8 +68,9 @@ class Remote:
         self._retired: list[tuple[float, aiohttp.ClientSession]] = []
         """Earlier sessions, each kept until its requests must have ended."""
 
-    async def ticket(self, offer: str) -> Reply:
-        return await self._request("POST", self._tickets, offer, {"Content-Type": SDP})
+    async def ticket(self, offer: str, *, psk: bool = False) -> Reply:
+        headers = {"Content-Type": SDP, **({PSK: WANTED} if psk else {})}
+        return await self._request("POST", self._tickets, offer, headers)
 
     async def call(self, offer: str, claim: str | None) -> Reply:
         headers = {"Content-Type": SDP, **({TICKET: claim} if claim else {})}
@@ -114,7 +118,8 @@ class Remote:
         status = response.headers.get(TICKET_STATUS)
         servers = read_links(response.headers.getall("Link", ()))
         lifetime = min(max(lifetime, 1), MAX_LIFETIME)
-        return Reply(text, self._location(response), lifetime, status, servers)
+        psk = read_psk(response.headers.get(PSK, "")) if PSK in headers else None
+        return Reply(text, self._location(response), lifetime, status, servers, psk)
 
     def _location(self, response: aiohttp.ClientResponse) -> URL | None:
         """Only on the server's own origin, since the token will be sent there."""

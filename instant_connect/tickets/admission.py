@@ -8,13 +8,15 @@ other, so one call reaches the application whichever path wins.
 An answer is a promise, so an expected call holds its place in `Capacity.calls`. A ticket and its
 rival share one place.
 
+Early data settles a race at once, and for good: the fallback would bring the same messages again.
+
 Everything is checked before anything is kept, so a forged check leaves only a count. Times are
 Unix times, since tickets outlive the process.
 """
 
 import hmac
 import math
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -28,6 +30,9 @@ from warp.stun import BINDING, Class, Message
 __all__ = ["Admission", "Capacity", "Expected", "Refused"]
 
 T = TypeVar("T")
+
+_DELIVERED_FOR = 120.0
+"""Seconds for which a ticket's early data is remembered. Its rival offer left at the same time."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -77,6 +82,10 @@ class Admission(Generic[T]):
         """From a ticket to the latest expected call that races it."""
         self._reserved: set[str] = set()
         """The expected calls that hold a place of their own."""
+        self._delivered: OrderedDict[str, float] = OrderedDict()
+        """The tickets whose early data was taken lately, and until when to know it."""
+        self._unrecorded = -math.inf
+        """When the last ticket expires that was used, but found no room in `spent`."""
         self._steady = -math.inf
         """The time for deadlines: it goes on from where it was when the clock is set back."""
         self._setback = 0.0
@@ -120,6 +129,8 @@ class Admission(Generic[T]):
         ufrag, _, rest = claim.strip().partition(":")
         client_ufrag, _, password = rest.partition(":")
         self._advance(now)
+        if ufrag in self._delivered:  # Even if it has expired since, or its key has gone.
+            raise Refused("delivered")
         ticket = self.issuer.open(ufrag, client_ufrag, now)
         # Without this, whoever saw a ticket on the wire could spend it.
         known = ticket.identity.ice.password.encode()
@@ -170,6 +181,17 @@ class Admission(Generic[T]):
             del self._fallbacks[expected.rival.identity.ice.ufrag]
         return expected is not None
 
+    def take_early_data(self, ticket: Ticket, now: float) -> bool:
+        """Internal: settle the race for an admitted ticket, unless its client may have gone on
+        without it. It does so when told that the ticket has expired."""
+        self._advance(now)
+        if not self._unrecorded <= now < ticket.terms.expires:
+            return False
+        ufrag = ticket.identity.ice.ufrag
+        self._delivered[ufrag] = self._steady + _DELIVERED_FOR
+        self.cancel(self._fallbacks.get(ufrag, ""))
+        return True
+
     def verified(self, ufrag: str) -> None:
         """The client of an admitted call has proved its certificate, which settles any race."""
         self._occupancy.verified(ufrag)
@@ -188,6 +210,8 @@ class Admission(Generic[T]):
         """The half-open calls that have had their time. Ask about once a second."""
         self._advance(now)
         self.spent.forget_expired(now)
+        while self._delivered and next(iter(self._delivered.values())) <= self._steady:
+            self._delivered.popitem(last=False)
         return self._occupancy.overdue(self._steady)
 
     def spend(self, ticket: Ticket) -> None:
@@ -195,6 +219,8 @@ class Admission(Generic[T]):
         # At the limit every ticket is refused, so the ledger need not grow past it for long.
         if len(self.spent) < self.capacity.spent + self.capacity.expected:
             self.spent.add(ticket)
+        else:
+            self._unrecorded = max(self._unrecorded, ticket.terms.expires)
 
     def _no_place(self) -> str | None:
         limit = self.capacity.calls

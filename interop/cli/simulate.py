@@ -54,6 +54,10 @@ def command(
     dcep: Annotated[bool, typer.Option("--dcep", help="Open the channel in band.")] = False,
     pq: Annotated[bool, typer.Option("--pq", help="Use X25519MLKEM768.")] = False,
     instant: Annotated[bool, typer.Option("--instant", help="Start from a ticket.")] = False,
+    zero_rtt: Annotated[
+        bool,
+        typer.Option("--zero-rtt", help="From a ticket, with the message in the first packet."),
+    ] = False,
     more: Annotated[
         list[str] | None,
         typer.Option(
@@ -74,6 +78,7 @@ def command(
     path |= {"queue": queue, "jitter": jitter, "reorder": reorder, "duplicate": duplicate}
     options: dict[str, object] = {**path, "mtu": mtu, "dtls": dtls.value}
     options |= {"sped": sped, "snap": snap, "dcep": dcep, "pq": pq, "instant": instant}
+    options["zero_rtt"] = zero_rtt
     usual = dataclasses.asdict(Switches())
     given = {name: str(value) for name, value in options.items() if value != usual.get(name)}
     try:

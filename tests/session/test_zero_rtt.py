@@ -62,7 +62,7 @@ def test_the_reply_and_audio_come_after_one_round_trip(dcep):
     assert call.marks == [True] * 3
     assert not any(isinstance(echo, EarlyMessage) for echo in call.echoes)
     for side in call.client, call.server:
-        assert side.features.psk and side.features.early_data and side.transport.connected
+        assert side.features.psk and side.features.zero_rtt and side.transport.connected
 
 
 def test_a_hybrid_hello_takes_a_second_check():

@@ -65,7 +65,7 @@ class Features:
     post_quantum: bool
     psk: bool = False
     """A pre-shared key took the place of the certificates."""
-    early_data: bool = False
+    zero_rtt: bool = False
     """The server accepted what the client sent with its hello."""
 
 
@@ -157,7 +157,7 @@ class Session:
             group=connection.group if connection else None,
             post_quantum=bool(connection and connection.post_quantum),
             psk=bool(connection and connection.psk_identity),
-            early_data=bool(connection and connection.early_data_accepted),
+            zero_rtt=bool(connection and connection.early_data_accepted),
         )
 
     def add_media(

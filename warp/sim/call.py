@@ -37,6 +37,8 @@ class Scenario:
     audio: bool = False
     """Negotiate an audio section too."""
     timeout: float = 60.0
+    zero_rtt: bool = False
+    """With a ticket: the client's message leaves with its hello, and the server's is the reply."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,8 @@ class CallSimulation:
         client.accept_answer(answer, network.now)
         self.client_host.endpoint.wake(client)
         network.run(scenario.timeout, until=lambda: len(self._heard) == 2 or self._reason)
+        if scenario.zero_rtt and (server := self.server):  # It has had its message unverified.
+            network.run(scenario.timeout, until=lambda: server.transport.connected or self._reason)
         network.run(linger)
         done = [side.milestones.get("connected") for side in (client, self.server) if side]
         times = [time for time in done if time is not None]
@@ -154,6 +158,8 @@ class CallSimulation:
 
     def on_event(self, session: Session, event: SessionEvent) -> None:
         if isinstance(event, MessageReceived):
+            if self.scenario.zero_rtt and session is self.server and session not in self._heard:
+                session.send(event.channel, "hello", self.network.now)
             self._heard.setdefault(session, self.network.now)
             if len(self._heard) == 2 and self._setup_bytes is None:
                 self._setup_bytes = self.network.bytes_sent
@@ -164,7 +170,9 @@ class CallSimulation:
 
     def _greet(self, session: Session, channel: Channel) -> None:
         self.channels[session] = channel
-        session.send(channel, "hello", self.network.now, early=session is self.server)
+        serving, zero_rtt = session is self.server, self.scenario.zero_rtt
+        if not (serving and zero_rtt):
+            session.send(channel, "hello", self.network.now, early=serving or zero_rtt)
 
 
 def run_call(scenario: Scenario | None = None, seed: int = 0, *, linger: float = 0) -> Run:
