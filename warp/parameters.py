@@ -21,7 +21,8 @@ __all__ = [
     "TransportParameters",
 ]
 
-Setup = Literal["actpass", "active", "passive"]
+Setup = Literal["actpass", "active", "passive", "unstated"]
+"""Only a peer's description is `unstated`. As in Chromium, the answerer is then the DTLS client."""
 Direction = Literal["sendrecv", "sendonly", "recvonly", "inactive"]
 Sharing = Literal["shared", "own-credentials", "unbundled"]
 """How a section stands to the description's transport: it uses it; it is bundled but has ICE
@@ -117,6 +118,10 @@ class MediaSection:
     """The end of the `m=` line of a section that has no codecs to list there."""
     sharing: Sharing = "shared"
     rtcp_mux: bool = True
+    extensions: tuple[tuple[int, str], ...] = ()
+    """The id and URI of each `a=extmap` (RFC 8285)."""
+    rtx_ssrcs: tuple[tuple[int, int], ...] = ()
+    """Pairs of an SSRC and that of its retransmissions (`a=ssrc-group:FID`)."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -68,7 +68,7 @@ MISTAKES = [
     ("answer", put("setup", "active"), "info lite-dtls-client", "a=setup"),
     ("answer", put("setup", "actpass"), "error setup-conflict", "a=setup"),
     ("offer", put("setup", "passive"), "error setup-conflict answer", "a=setup"),
-    ("offer", drop("setup"), "error missing-setup", "m=audio"),
+    ("offer", drop("setup"), "warning missing-setup", "m=audio"),
     ("answer", drop("fingerprint"), "error missing-fingerprint", "m=audio"),
     ("offer", put("fingerprint", "sha-1 " + "00" * 20), "warning weak-fingerprint", "a=finger"),
     ("offer", hoist("ice-ufrag"), "info session-level-credentials", "a=ice-ufrag"),
@@ -94,6 +94,10 @@ MISTAKES = [
     ("offer", swap("UDP/DTLS/SCTP webrtc-datachannel", "DTLS/SCTP 1"), "info legacy-sctp", "m=app"),
     ("answer", swap("UDP/DTLS/SCTP", "DTLS/SCTP"), "warning protocol-differs", "m=app"),
     ("answer", lambda _: OFFER, "error same-description", "a=ice-ufrag"),
+    ("offer", put("candidate", " 1 udp 1 192.0.2.9 9 typ host"), "warning no-foundation", "a=cand"),
+    ("offer", put("candidate", "1 1 udp 1 1.2.3.999 9 typ host"), "warning bad-address", "a=cand"),
+    ("offer", swap("opus/48000", "opus/x"), "warning bad-rtpmap", "a=rtpmap:111"),
+    ("offer", swap("a=sendrecv", "x=1"), "warning unknown-field", "x=1"),
     ("offer", swap("s=-", "oops"), "error malformed", "oops"),
 ]
 
@@ -155,7 +159,7 @@ def test_two_names_for_sped():
 
 def test_every_fault_is_listed_at_once():
     report = lint(without(without(OFFER, "setup"), "ice-pwd"), without(ANSWER, "fingerprint"))
-    assert codes(report) == ["missing-ice-pwd", "missing-setup", "missing-fingerprint"]
+    assert codes(report) == ["missing-ice-pwd", "missing-fingerprint", "missing-setup"]
 
 
 def test_descriptions_in_the_wrong_place():

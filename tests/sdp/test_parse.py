@@ -4,6 +4,7 @@ import json
 import re
 import textwrap
 from dataclasses import replace
+from urllib.parse import quote_plus
 
 import pytest
 from hypothesis import given
@@ -65,7 +66,7 @@ def test_a_section_overrides_the_session():
     assert sdp.parse(without(text, "sendrecv")).sections[0].direction == "recvonly"
 
 
-@pytest.mark.parametrize("name", ["setup", "fingerprint", "ice-ufrag", "ice-pwd"])
+@pytest.mark.parametrize("name", ["fingerprint", "ice-ufrag", "ice-pwd"])
 def test_a_missing_attribute_names_its_section(name):
     error = error_of(without(OFFER, name))
     assert (error.line, error.code) == (line_of(OFFER, "m=audio"), f"missing-{name}")
@@ -94,7 +95,6 @@ def test_a_rejected_section_does_not_give_the_credentials():
         ("ice-ufrag", "a" * 257),
         ("ice-pwd", "short"),
         ("candidate", "1 1 udp 1 192.0.2.1 65536 typ host"),
-        ("candidate", "1 1 udp 1 192.0.2.999 1 typ host"),
         ("candidate", "1 1 udp -1 192.0.2.1 1 typ host"),
         ("candidate", "1 1 udp"),
         ("sctp-port", "\u0665000"),
@@ -155,6 +155,25 @@ PASTED = {
     "node": " +\n  ".join(map(repr, OFFER.splitlines(keepends=True))),
     "template literal": f"const sdp = `{OFFER}`;",
     "in quotes": f'"{OFFER.rstrip()}"',
+    "chrome's console": OFFER.replace("\r\n", "\r↵"),
+    "chrome's console, broken": OFFER.replace("\r\n", "\n↵"),
+    "cat -A": OFFER.replace("\r\n", "^M$\n"),
+    "syslog": "Dec 26 12:00:01 host app[7]: " + OFFER.replace("\r\n", "#015#012"),
+    "a prefix on each line": textwrap.indent(OFFER, "web-1  | 12:00:01.250 INFO "),
+    "numbered": "".join(f"{n:4}  {line}\n" for n, line in enumerate(OFFER.splitlines(), 1)),
+    "in a box": "".join(f"│ {line:150} │\n" for line in OFFER.splitlines()),
+    "docker's records": "\n".join(
+        json.dumps({"log": line, "stream": "stdout"}) for line in OFFER.splitlines(keepends=True)
+    ),
+    "echoed unquoted": OFFER.replace("\r\n", " "),
+    "wrapped at 80": "\n".join(
+        line[at : at + 80] for line in OFFER.splitlines() for at in range(0, len(line), 80)
+    ),
+    "no-break spaces": OFFER.replace(" ", "\xa0"),
+    "html": OFFER.replace("\r\n", "<br>"),
+    "entities": OFFER.replace("\r\n", "&#13;&#10;"),
+    "a form": "sdp=" + quote_plus(OFFER),
+    "base64": base64.b64encode(AS_JSON.encode()).decode(),
 }
 
 
@@ -166,6 +185,10 @@ def test_pasted_text_reads_like_the_original(form):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le"])
 def test_files_as_windows_saves_them(encoding):
     assert sdp.parse(sdp.read_text(io.BytesIO(OFFER.encode(encoding)))) == sdp.parse(OFFER)
+
+
+def test_one_very_long_line_is_not_taken_for_the_width_of_a_terminal():
+    assert error_of("v=0\no=-\n" + "x" * 400_000 + "\ny" * 16_000).line == 3
 
 
 def test_line_numbers_count_the_title():
@@ -182,15 +205,16 @@ def test_json_gives_the_type():
     [
         ("", "empty"),
         ("<html>", "not SDP"),
-        (OFFER.replace("\r\n", " "), "line breaks"),
+        (OFFER.replace("\r\n", ""), "line breaks"),
         (OFFER + "Answer:\n" + OFFER, "second description"),
         (AS_JSON + AS_JSON, "second description"),
         (OFFER.replace(" typ host", "\r\ntyp host"), "wrapped"),
         (OFFER[: OFFER.index("m=")], "no m= section"),
         (OFFER.replace("a=mid:1", "a=mid:0"), "two sections"),
-        (textwrap.indent(OFFER, "12:00:01 "), "prefix"),
+        (OFFER[OFFER.index("m=") :], "start has been lost"),
+        (OFFER[:900] + "…", "cut the description short"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_is_ambiguous_or_damaged_gets_its_cause(text, cause):
     assert cause in str(error_of(text))

@@ -105,7 +105,7 @@ def _plan(offer: Side, answer: Side) -> Plan:
     return Plan(
         lite=(offer.transport.lite, answer.transport.lite),
         reachable=(single.is_reachable(offer), single.is_reachable(answer)),
-        dtls_client=ANSWERER if answer.transport.setup == "active" else OFFERER,
+        dtls_client=OFFERER if answer.transport.setup == "passive" else ANSWERER,
         sped=offer.transport.sped and answer.transport.sped,
         snap=bool(offered and answered and agree_on_data(offered, answered).remote_init),
         data=bool(offered and answered),

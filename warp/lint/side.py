@@ -23,6 +23,11 @@ _ADVICE = {
     "missing-setup": "Add a=setup:actpass to an offer, and passive or active to an answer.",
     "bad-setup": "Use actpass in an offer, and passive or active in an answer.",
     "bad-sctp-init": "Give base64 of the INIT chunk alone, without SCTP's common header.",
+    "bad-address": "Give an IP address or an mDNS name. The candidate is ignored.",
+    "bad-rtpmap": "Write a=rtpmap:TYPE NAME/RATE, with the rate in hertz.",
+    "misplaced-attribute": "Move them to the section that a=group:BUNDLE names first.",
+    "no-foundation": "Put any short word after 'candidate:', before the component.",
+    "unknown-field": "Remove the line.",
 }
 
 
@@ -68,14 +73,14 @@ def read_side(source: str, text: str) -> tuple[Side | None, list[Finding]]:
         if error.code in ("not-sdp", "too-large"):
             raise SdpError(f"the {source}: {error.problem}", None, error.code) from None
         return None, [_from_error(source, error)]
-    if reading.description is None:
-        return None, [_from_error(source, error) for error in reading.errors]
-    return Side(source, reading, reading.description), []
+    found = [_from_error(source, error) for error in reading.errors]
+    found += [_from_error(source, fault, "warning") for fault in reading.document.tolerated]
+    return Side(source, reading, reading.description) if reading.description else None, found
 
 
-def _from_error(source: str, error: SdpError) -> Finding:
+def _from_error(source: str, error: SdpError, severity: Severity = "error") -> Finding:
     problem = (
         error.problem if error.problem[1] == "=" else error.problem[0].upper() + error.problem[1:]
     )
     message = problem if problem.endswith("?") else f"{problem}."
-    return Finding(error.code, "error", source, error.line, message, _ADVICE[error.code])
+    return Finding(error.code, severity, source, error.line, message, _ADVICE[error.code])

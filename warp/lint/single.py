@@ -141,7 +141,7 @@ def _candidates(side: Side) -> Iterator[Finding]:
         if candidate.host in ("0.0.0.0", "::"):
             yield (side.error if len(usable) == 1 and transport.lite else side.warning)(
                 "wildcard-candidate",
-                side.tagged.every("candidate")[transport.candidates.index(candidate)][0],
+                side.reading.candidate_lines[transport.candidates.index(candidate)],
                 f"{candidate.host} is an address to listen on, and no peer can send to it.",
                 "Advertise an address of the machine.",
             )

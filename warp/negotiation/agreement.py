@@ -62,10 +62,11 @@ def answerer_is_dtls_client(offer: TransportParameters, answer: TransportParamet
     if answer.setup == "actpass":
         message = "the answer has a=setup:actpass, and must choose active or passive"
         raise NegotiationError(message, "setup-conflict")
-    if answer.setup == offer.setup:
+    active = answer.setup != "passive"
+    if offer.setup == ("active" if active else "passive"):
         message = f"both sides have a=setup:{offer.setup}, so no DTLS handshake can take place"
         raise NegotiationError(message, "setup-conflict")
-    return answer.setup == "active"
+    return active
 
 
 def check_sections(offer: Description, answer: Description) -> None:

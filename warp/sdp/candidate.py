@@ -20,41 +20,51 @@ def parse_candidate(line: str) -> Candidate:
 
 
 def read_candidate(value: str, at: int | None) -> Candidate:
+    """An address that cannot be used has the code `bad-address`: a description can do without."""
     if len(value) > MAX_CANDIDATE_SIZE:
         raise SdpError(f"a candidate has over {MAX_CANDIDATE_SIZE} characters", at, "too-large")
     fields = value.split()
+    if len(fields) > 6 and fields[5].lower() == "typ":
+        # Nest cameras leave the foundation empty. If it is there, the address is not.
+        fields.insert(4 if fields[1].isdigit() else 0, "")
     if len(fields) < 8 or fields[6].lower() != "typ" or not "".join(fields).isprintable():
         raise SdpError(
             "expected 'candidate:FOUNDATION COMPONENT PROTOCOL PRIORITY ADDRESS PORT typ TYPE', "
             f"not {quote(value)}",
             at,
         )
-    extras = dict(zip(map(str.lower, fields[8::2]), fields[9::2], strict=False))
-    related = None
-    if "raddr" in extras and "rport" in extras:
-        related = _host(extras["raddr"], at), number(extras["rport"], "rport", 0xFFFF, at)
-    return Candidate(
-        foundation=fields[0],
-        component=number(fields[1], "a candidate's component", 256, at),
-        protocol=fields[2].lower(),
-        priority=number(fields[3], "a candidate's priority", 0xFFFFFFFF, at),
-        host=_host(fields[4], at),
-        port=number(fields[5], "a candidate's port", 0xFFFF, at),
-        type=fields[7].lower(),
-        related=related,
-        tcp_type=extras.get("tcptype"),
+    foundation, component, protocol, priority, address, port, _, type, *rest = fields
+    related = tcp_type = None
+    if rest:
+        extras = dict(zip(map(str.lower, rest[::2]), rest[1::2], strict=False))
+        tcp_type = extras.get("tcptype")
+        if "rport" in extras and (base := _host(extras.get("raddr", ""))):
+            related = base, number(extras["rport"], "rport", 0xFFFF, at)
+    candidate = Candidate(
+        foundation,
+        number(priority, "a candidate's priority", 0xFFFFFFFF, at),
+        _host(address),
+        number(port, "a candidate's port", 0xFFFF, at),
+        type.lower(),
+        related,
+        protocol.lower(),
+        number(component, "a candidate's component", 0xFFFF, at),
+        tcp_type,
     )
+    if not candidate.host:
+        problem = f"{quote(address)} is neither an IP address nor a host name"
+        raise SdpError(problem, at, "bad-address")
+    return candidate
 
 
-def _host(text: str, at: int | None) -> str:
-    """An address is spelled as sockets report it, so that it compares equal to a packet's."""
+def _host(text: str) -> str:
+    """An address as sockets report it, so that it compares equal to a packet's; or else ""."""
     family = socket.AF_INET6 if ":" in text else socket.AF_INET
     try:
-        return socket.inet_ntop(family, socket.inet_pton(family, text.partition("%")[0]))
+        packed = socket.inet_pton(family, text.strip("[]").partition("%")[0])
     except (OSError, ValueError):
-        if _NAME.fullmatch(name := text.lower()):
-            return name
-        raise SdpError(f"{quote(text)} is neither an IP address nor a host name", at) from None
+        return name if _NAME.fullmatch(name := text.lower()) else ""
+    return socket.inet_ntop(family, packed)
 
 
 def write_candidate(candidate: Candidate) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from warp.sdp.error import SdpError, number, quote
+from warp.sdp.mangled import join_wrapped
 from warp.sdp.pasted import Type, several_descriptions, unwrap
 
 MAX_SECTIONS = 256
@@ -25,9 +26,10 @@ class Block:
         self.port = 0
         self.formats: list[str] = []
 
-    def first(self, name: str) -> Attribute | None:
+    def last(self, name: str) -> Attribute | None:
+        """Of an attribute that should stand once, browsers take the last."""
         found = self.attributes.get(name)
-        return found[0] if found else None
+        return found[-1] if found else None
 
     def every(self, name: str) -> list[Attribute]:
         return self.attributes.get(name, [])
@@ -50,12 +52,23 @@ class Document:
     origin: list[str]
     """The fields of the `o=` line."""
     type: Type | None
+    tolerated: list[SdpError]
+    """Faults that Chromium reads past, and so do we. `warp lint` warns of them."""
 
 
 def outline(text: str) -> Document:
     """Text above `v=0` and below the last SDP line is ignored; text in between is an error."""
     lines, first, type = unwrap(text)
-    document = Document(Block(first), [], [], type)
+    try:
+        return _outline(lines, first, type)
+    except SdpError as error:
+        if error.code != "malformed" or (joined := join_wrapped(lines)) is lines:
+            raise
+        return _outline(joined, first, type)
+
+
+def _outline(lines: list[str], first: int, type: Type | None) -> Document:
+    document = Document(Block(first), [], [], type, [])
     attributes = document.session.attributes
     stray: Attribute | None = None
     for at, line in enumerate(lines[1:], first + 1):
@@ -89,7 +102,10 @@ def _read_field(document: Document, line: str, at: int) -> Block:
     elif field == "v":
         raise several_descriptions(at)
     elif field not in _OTHER_FIELDS:
-        raise _not_a_line(at, line)
+        if not (document.media and line[0].islower()):
+            raise _not_a_line(at, line)
+        problem = f"SDP has no field {quote(line[:2])}, so the line is ignored"
+        document.tolerated.append(SdpError(problem, at, "unknown-field"))
     return document.media[-1] if document.media else document.session
 
 

@@ -5,6 +5,7 @@ import re
 from typing import BinaryIO, Literal
 
 from warp.sdp.error import SdpError
+from warp.sdp.mangled import restore_text, strip_margins
 
 MAX_SIZE = 512 * 1024
 """Characters. A browser's video section, the longest kind, has about 5,000."""
@@ -15,12 +16,13 @@ Type = Literal["offer", "answer"]
 
 _TYPES: dict[str, Type] = {"offer": "offer", "answer": "answer", "pranswer": "answer"}
 _TYPE = re.compile(r"""\btype\\*["']?\s{0,9}[:=]\s{0,9}\\*["']?(offer|answer|pranswer)\b""", re.I)
-_START = re.compile(r"(?<![\w=])v=0(?=[ \t]*(?:[\r\n]|\Z)|\\+[rn])", re.I)
+_START = re.compile(r"(?:(?<![\w=])|(?<=sdp=))v=0(?=[ \t]*(?:[\r\n]|\Z)|\\+[rn])", re.I)
+_START_IN_MARGINS = re.compile(r"(?<![\w=])v=0[^\w\n][^\n]{0,200}\n[^\n]{0,400}?(?<!\w)o=")
+_CUT_SHORT = re.compile(r"""(?:\n|\\n)[a-z]=[^\n\\]{0,400}(?:…|["']\.\.\. \d+ more char)""")
+_AS_SENT = re.compile(r"v=[0-9]\r\no=")
 _ESCAPED_BREAK = re.compile(r"(?<!\\)(\\+)(?:r\1n|[rn])")
 _JOINT = re.compile(r"""(?<=\\n)(["'])\s*(?:\+\s*)?\1""")
-_COLOUR = re.compile(r"\x1b\[[0-9;]{0,32}m")
 _LITERAL_MARKS = ("'", '"', "`")
-_QUOTE_MARKS = "> \t"
 
 
 def read_text(file: BinaryIO) -> str:
@@ -33,23 +35,29 @@ def unwrap(text: str) -> tuple[list[str], int, Type | None]:
     """Returns the lines from `v=0` on, the number of the first, and the type if the text has it."""
     if len(text) > MAX_SIZE:
         raise SdpError(f"the description is longer than {MAX_SIZE} characters", code="too-large")
-    text = _COLOUR.sub("", text)
-    if text.startswith("v=0\r\n"):
+    if _AS_SENT.match(text) and text.isascii() and "\x1b" not in text:
         return _split(text), 1, None
-    start = _START.search(text)
+    text = restore_text(text)
+    if cut := _CUT_SHORT.search(text):
+        problem = "the console or logger has cut the description short here; print all of it"
+        raise SdpError(problem, text.count("\n", 0, cut.start()) + 1)
+    start = _START.search(text) or _START_IN_MARGINS.search(text)
     if start is None:
         raise _no_start(text)
     before, body = text[: start.start()], text[start.start() :]
-    if body[3:].lstrip(" \t").startswith("\\"):
+    if body[3:].lstrip(" \t").startswith("\\") and not _is_one_record_a_line(body):
         body, after = _unescape(body, before[-1:])
         return _split(body), 1, _find_type(before + after)
-    if before.endswith(_LITERAL_MARKS):
-        body = body.partition(before[-1])[0]
     above = _split(before)
-    lines = _split(body)
-    if above[-1].lstrip().startswith(">"):
-        lines = [line.lstrip(_QUOTE_MARKS) for line in lines]
-    return lines, len(above), _find_type(before)
+    if before.endswith(_LITERAL_MARKS) and "\n" in (literal := body.partition(before[-1])[0]):
+        body = literal
+    return strip_margins(_split(body), above[-1]), len(above), _find_type(before)
+
+
+def _is_one_record_a_line(body: str) -> bool:
+    """A logger that writes JSON, as Docker's does, makes a record of each line that it is given."""
+    first, _, rest = body.partition("\n")
+    return "o=" not in first and rest.startswith("{")
 
 
 def _split(text: str) -> list[str]:
@@ -98,6 +106,8 @@ def _no_start(text: str) -> SdpError:
         return SdpError("the description is empty", 1, "not-sdp")
     if "\0" in text:
         return SdpError("this is binary data or UTF-16, and SDP is UTF-8 text", 1, "not-sdp")
-    if "v=0 o=" in text:
+    if "v=0o=" in text:
         return SdpError("the line breaks have been lost; copy the description again", 1, "not-sdp")
+    if "a=ice-ufrag:" in text:
+        return SdpError("the start has been lost; copy it from the line 'v=0' on", 1, "not-sdp")
     return SdpError("this is not SDP, which starts with the line 'v=0'", 1, "not-sdp")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from warp.parameters import (
     Candidate,
@@ -35,7 +35,7 @@ _CREDENTIAL = {"ice-ufrag": re.compile("[!-9;-~]*"), "ice-pwd": re.compile("[!-~
 _MID = re.compile("[!-~]{1,255}")
 _ORIGIN_NUMBER = re.compile("[0-9]{1,20}")
 
-_P = ParamSpec("_P")
+_Args = TypeVarTuple("_Args")
 _T = TypeVar("_T")
 
 
@@ -55,6 +55,8 @@ class Reading:
         self.errors: list[SdpError] = []
         self.description: Description | None = None
         """None if there are errors."""
+        self.candidate_lines: list[int] = []
+        """The number of each candidate's line."""
         self._blocks: dict[str, Block] = {}
         for index, block in enumerate(document.media):
             self._attempt(self._name, block, index)
@@ -67,26 +69,36 @@ class Reading:
 
     def inherited(self, name: str) -> list[Attribute]:
         """A transport attribute: the tagged section's, or else the session's (RFC 8866 §5)."""
-        own = self.tagged.every(name) if self.tagged else []
+        own = self.tagged and self.tagged.attributes.get(name)
         return own or self.document.session.every(name)
+
+    def candidate_source(self) -> Block:
+        """The tagged section. If it has no candidate, another on the same transport will do, as
+        libpeer writes them after its last section."""
+        assert self.tagged
+        if "candidate" in self.tagged.attributes:
+            return self.tagged
+        others = (b for b in self.group if "candidate" in b.attributes)
+        return next((block for block in others if self.sharing(block) == "shared"), self.tagged)
 
     def sharing(self, block: Block) -> Sharing:
         if block is self.tagged or block.rejected:
             return "shared"
         if block not in self.group:
             return "unbundled"
-        own, used = block.first("ice-ufrag"), self.inherited("ice-ufrag")
-        return "own-credentials" if own and used and own[1] != used[0][1] else "shared"
+        own, used = block.last("ice-ufrag"), self.inherited("ice-ufrag")
+        return "own-credentials" if own and used and own[1] != used[-1][1] else "shared"
 
-    def _attempt(self, read: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T | None:
+    def _attempt(self, read: Callable[[*_Args], _T], *args: *_Args) -> _T | None:
         try:
-            return read(*args, **kwargs)
+            return read(*args)
         except SdpError as error:
-            self.errors.append(error)
+            (self.document.tolerated if error.code == "bad-address" else self.errors).append(error)
             return None
 
     def _name(self, block: Block, index: int) -> None:
-        at, block.mid = block.first("mid") or (block.line, str(index))
+        at, mid = block.last("mid") or (block.line, "")
+        block.mid = mid or str(index)
         if not _MID.fullmatch(block.mid):
             raise SdpError(f"{quote(block.mid)} cannot be a mid", at)
         if self._blocks.setdefault(block.mid, block) is not block:
@@ -114,8 +126,10 @@ class Reading:
         # With every section rejected, the first may still repeat the transport.
         self.tagged = self.tagged or document.media[0]
         transport = self._read_transport(self.tagged)
+        # One a=rtcp-mux speaks for a whole bundle (RFC 9143 §9.3).
+        muxed = self.group if any("rtcp-mux" in b.attributes for b in self.group) else []
         sections = [
-            self._attempt(read_section, block, document.session, self.sharing(block))
+            self._attempt(read_section, block, document, self.sharing(block), block in muxed)
             for block in document.media
         ]
         if sum(len(s.ssrcs) for s in sections if isinstance(s, MediaSection)) > MAX_STREAMS:
@@ -140,7 +154,7 @@ class Reading:
         password = self._attempt(self._read_credential, "ice-pwd")
         fingerprints = self._attempt(self._read_fingerprints)
         setup = self._attempt(self._read_setup)
-        candidates = self._attempt(self._read_candidates, tagged)
+        candidates = self._attempt(self._read_candidates, self.candidate_source())
         options = self._attempt(self._read_options, tagged)
         if not (ufrag and password and fingerprints and setup):
             return None
@@ -167,7 +181,7 @@ class Reading:
 
     def _read_credential(self, name: str) -> str:
         """The value stays out of the message, which may be logged."""
-        at, value = self._require(name)[0]
+        at, value = self._require(name)[-1]
         if not _SHORTEST[name] <= len(value) <= MAX_CREDENTIAL:
             wanted = f"{_SHORTEST[name]} to {MAX_CREDENTIAL}"
             problem = f"a={name} has {len(value)} characters, and needs {wanted}"
@@ -182,15 +196,25 @@ class Reading:
         if len(lines) > MAX_FINGERPRINTS:
             problem = f"there are more than {MAX_FINGERPRINTS} fingerprints"
             raise SdpError(problem, lines[MAX_FINGERPRINTS][0], "too-large")
-        found = tuple(filter(None, (_read_fingerprint(*line) for line in lines)))
-        if not found:
-            problem = f"a=fingerprint uses none of {', '.join(_DIGEST_SIZES)}"
-            raise SdpError(problem, lines[0][0], "bad-fingerprint")
-        return found
+        found, faults = [], []
+        for at, value in lines:
+            try:
+                found.append(_read_fingerprint(at, value))
+            except SdpError as error:
+                faults.append(error)
+        if usable := tuple(filter(None, found)):
+            self.document.tolerated += faults
+            return usable
+        problem = f"a=fingerprint uses none of {', '.join(_DIGEST_SIZES)}"
+        raise faults[0] if faults else SdpError(problem, lines[0][0], "bad-fingerprint")
 
     def _read_setup(self) -> Setup:
-        """RFC 8842 §5 requires it, and stacks disagree on what its absence would mean."""
-        at, value = self._require("setup")[0]
+        if not (lines := self.inherited("setup")):
+            assert self.tagged
+            problem = "there is no a=setup, so the answerer is taken to be the DTLS client"
+            self.document.tolerated.append(SdpError(problem, self.tagged.line, "missing-setup"))
+            return "unstated"
+        at, value = lines[-1]
         if setup := _SETUPS.get(value.lower()):
             return setup
         problem = f"a=setup must be actpass, active or passive, not {quote(value)}"
@@ -204,12 +228,23 @@ class Reading:
                 raise SdpError(f"there are more than {MAX_OPTIONS} ICE options", at, "too-large")
         return tuple(options)
 
-    def _read_candidates(self, tagged: Block) -> tuple[Candidate, ...]:
-        lines = tagged.every("candidate")
+    def _read_candidates(self, block: Block) -> tuple[Candidate, ...]:
+        lines = block.every("candidate")
         if len(lines) > MAX_CANDIDATES:
             problem = f"there are more than {MAX_CANDIDATES} candidates"
             raise SdpError(problem, lines[MAX_CANDIDATES][0], "too-large")
-        return tuple(filter(None, [self._attempt(read_candidate, text, at) for at, text in lines]))
+        found = []
+        for at, text in lines:
+            if candidate := self._attempt(read_candidate, text, at):
+                found.append(candidate)
+                self.candidate_lines.append(at)
+                if not candidate.foundation:
+                    problem = "the candidate has no foundation, which Firefox refuses"
+                    self.document.tolerated.append(SdpError(problem, at, "no-foundation"))
+        if found and block is not self.tagged:
+            problem = "the candidates are not in the bundle's first section, where stacks look"
+            self.document.tolerated.append(SdpError(problem, lines[0][0], "misplaced-attribute"))
+        return tuple(found)
 
 
 def _read_fingerprint(at: int, value: str) -> Fingerprint | None:

@@ -73,7 +73,8 @@ def _transport_lines(transport: TransportParameters) -> list[str]:
     if transport.options:
         lines.append(f"a=ice-options:{' '.join(transport.options)}")
     lines += [f"a=fingerprint:{fingerprint}" for fingerprint in transport.fingerprints]
-    lines.append(f"a=setup:{transport.setup}")
+    if transport.setup != "unstated":
+        lines.append(f"a=setup:{transport.setup}")
     return lines
 
 
@@ -107,9 +108,12 @@ def _media_lines(section: MediaSection) -> list[str]:
         lines.append(f"a=msid:{section.msid}")
     if section.rtcp_mux:
         lines.append("a=rtcp-mux")
+    lines += [f"a=extmap:{number} {uri}" for number, uri in section.extensions]
     for codec in section.codecs:
         lines += _codec_lines(codec)
-    lines += [f"a=ssrc:{ssrc} cname:{section.cname or '-'}" for ssrc in section.ssrcs]
+    lines += [f"a=ssrc-group:FID {ssrc} {rtx}" for ssrc, rtx in section.rtx_ssrcs]
+    ssrcs = *section.ssrcs, *(rtx for _, rtx in section.rtx_ssrcs)
+    lines += [f"a=ssrc:{ssrc} cname:{section.cname or '-'}" for ssrc in ssrcs]
     return lines
 
 
