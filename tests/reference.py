@@ -21,6 +21,7 @@ PUBLIC = [
     "warp.parameters",
     "warp.sdp",
     "warp.negotiation",
+    "warp.policy",
     "warp.sped",
     "warp.dtls",
     "warp.channels",

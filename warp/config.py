@@ -9,6 +9,7 @@ from warp.dtls import DtlsConfig
 from warp.ice import IceConfig
 from warp.negotiation import DEFAULT_CODECS
 from warp.parameters import Codec
+from warp.policy import RepeatPolicy, adaptive_repeats
 from warp.sctp import SctpConfig
 
 __all__ = ["Config"]
@@ -29,13 +30,18 @@ class Config:
     early_data_needs_password: bool = False
     """Send early data only if the whole ClientHello came inside authenticated checks. A bare one
     can be anybody's, but it is what peers without SPED send, and some with it after a loss."""
+    early_init: bool = True
+    """Without SNAP, let a DTLS 1.3 server send SCTP's INIT with its first flight, which saves a
+    round trip. It holds nothing of the application's, so `early_data` does not govern it."""
     setup: Literal["passive", "active"] = "passive"
     """The DTLS role when answering an offer that leaves it open. A passive server sends first."""
     mtu: int = 1200
     """The largest UDP payload."""
     repeats: int = 6
-    """With SPED, how often an unacknowledged flight and the first data are sent again at the
-    pace of checks, before the DTLS and SCTP timers take over."""
+    """With SPED, how often an unacknowledged flight and the first data are sent again bare,
+    before the DTLS and SCTP timers take over."""
+    repeat_policy: RepeatPolicy = adaptive_repeats
+    """When each copy of such a flight leaves, in a check, in a response or bare."""
     libwebrtc_gap: float = 0.005
     """Seconds between a response to libwebrtc and the early data after it. Data that arrives
     together with its first response makes it withhold its Finished. A lite agent also sends a

@@ -40,13 +40,23 @@ def test_the_answer_to_a_check_ahead_of_early_data_brings_finished(libwebrtc, ca
         return datagram.source == CLIENT and dtls and datagram.payload[0] & 3 == 2
 
     run = call(Scenario(link=Link(rtt=rtt, drop=bare_handshake)))
-    response, check, data = from_server(run)[:3]
+    response, check, *rest = from_server(run)
+    data = next(datagram for datagram in rest if datagram != check)
     assert stun([response], Class.SUCCESS)
     assert stun([check], Class.REQUEST)
     assert classify(data.payload) is Kind.DTLS
     assert (check.time, data.time) == pytest.approx((response.time, response.time + 0.005))
     assert run.server_first_message == pytest.approx(response.time + rtt)
-    assert len(stun(from_server(run))) <= 4
+    greetings = [datagram for datagram in from_server(run) if datagram.payload == data.payload]
+    assert len({check.payload for check, _ in stun(from_server(run))}) <= len(greetings) <= 8
+
+
+def test_the_check_goes_three_times_if_the_credit_allows(libwebrtc):
+    hybrid = Config().replace(dtls__key_shares=("X25519MLKEM768",))
+    first, *others = [
+        datagram for datagram, _ in stun(from_server(run_call(Scenario(client=hybrid))))
+    ]
+    assert others.count(first) == 2
 
 
 def test_other_clients_get_no_check():

@@ -305,6 +305,9 @@ class FullAgent(Agent):
         pair.valid = pair.proven = True
         pair.urgent = pair.continued = False
         pair.heard = pair.answered = now
+        pair.lossy |= any(c.pair is pair and c.time < check.time for c in self._checks.values())
+        pair.least_rtt = min(pair.least_rtt, now - check.time)
+        pair.queue = now - check.time - pair.least_rtt
         pair.confirmed = max(pair.confirmed, check.time)
         pair.attempts, pair.due = 0, None
         pair.nominated |= check.nominates

@@ -68,8 +68,23 @@ class Generations:
         agent = kind(credentials, self._config, mtu=self._mtu, rtt=self._rtt, entropy=self._entropy)
         for candidate in self._checked_from():
             agent.add_local_candidate(candidate, -math.inf)
-        self._agents = [agent, self._carrying()] if self._agents else [agent]
+        if self.restarting:
+            self._agents[0] = agent
+        else:
+            self._agents = [agent, self._carrying()] if self._agents else [agent]
         self.current: Agent = agent
+
+    @property
+    def restarting(self) -> bool:
+        """Whether there are new credentials, and none yet from the peer."""
+        return len(self._agents) > 1 and self.current.remote is None
+
+    def cancel_restart(self, now: float) -> None:
+        if self.restarting:
+            del self._agents[0]
+            self.current = self._agents[0]
+            for candidate in self._checked_from():
+                self.current.add_local_candidate(candidate, now)
 
     def start(self, remote: TransportParameters, controlling: bool, now: float) -> None:
         """Start the current agent; or, if it runs, only add the candidates that are new."""
@@ -115,7 +130,7 @@ class Generations:
             if pair := agent.receive(message, size, remote, local, now):
                 if before and (before.local, before.remote) == (local, remote):
                     pair.proven |= before.proven
-                if self.current.selected and len(self._agents) > 1:
+                if self.current.selected and self.current.remote and len(self._agents) > 1:
                     self._agents[1].stop()
                 return pair
         return None
@@ -132,6 +147,9 @@ class Generations:
     def on_receipt(self, pair: Pair) -> None:
         """An authentic message on `pair` acknowledged something that cannot be guessed."""
         pair.proven = True
+
+    def challenge(self, pair: Pair, now: float, embed: Embed) -> Datagram | None:
+        return self._carrying().challenge(pair, now, embed)
 
     def poll_transmit(self, now: float, embed: Embed) -> Datagram | None:
         for agent in self._agents:

@@ -40,6 +40,11 @@ class Pair:
     answered: float = -math.inf
     confirmed: float = -math.inf
     """When the latest check to be answered was sent; earlier ones are no longer in flight."""
+    lossy: bool = False
+    """A check was answered while an earlier one was not."""
+    least_rtt: float = math.inf
+    queue: float = 0.0
+    """By how much the latest round trip exceeded the shortest."""
 
     @property
     def protocol(self) -> Literal["udp", "tcp"]:

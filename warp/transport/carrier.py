@@ -2,9 +2,11 @@
 
 Without SPED a flight goes bare, once, and DTLS's timer resends it. With SPED:
 
-- until a pair is valid, each check carries the flight;
-- each response carries the flight's first datagram; the rest follows bare, then the first data;
-- on a valid pair, the flight and the first data go again in a few rounds (`Repeats`).
+- until a pair is valid, checks carry the flight;
+- a response carries the flight's first datagram; the rest follows bare, then the first data;
+- on a valid pair, the flight and the first data go again in a few rounds.
+
+`Repeats` says when a further copy may leave, in any of these ways.
 
 Bare datagrams leave in the order: ACKs, the flight, repeated data, new data. A pair whose address
 is unproven pays for each in credit.
@@ -17,6 +19,7 @@ from typing import NamedTuple
 
 from warp import dtls
 from warp.config import Config
+from warp.dtls.flights import FALLBACK_MTUS
 from warp.ice import Pair
 from warp.sped import ACK, DATA, Sped
 from warp.stun import Class, Message
@@ -27,6 +30,7 @@ from warp.transport.repeats import Repeats
 _MAX_QUEUED = 1024
 """Datagrams of data and media that may wait for a path or for credit; then the oldest go."""
 _MAX_ACKS = 8
+_NARROW_MTU = FALLBACK_MTUS[-1]
 
 
 class FlightKind(Enum):
@@ -67,7 +71,6 @@ class Carrier:
         "_kind",
         "_peer_embeds",
         "_repeats",
-        "_responded",
         "first_flight",
         "outbox",
         "sped",
@@ -89,8 +92,6 @@ class Carrier:
         self._acks: list[bytes] = []
         self._repeats = Repeats(config)
         self._gap = Gap(config.libwebrtc_gap)
-        self._responded: tuple[Pair, float] | None = None
-        """Where and when a response last carried this flight."""
         self._peer_embeds = False
 
     @property
@@ -106,9 +107,14 @@ class Carrier:
         a flight waits for credit or because early data is about to follow."""
         if self._bare:
             return True
-        if not (self._gap.wants_check and self._config.early_data and self._dtls):
+        if not (self._gap.wants_check and (self.outbox or self._repeats.queue) and self._dtls):
             return False
         return self._dtls.early_writable and not self._dtls.connected
+
+    def on_challenge(self, check: bytes) -> None:
+        """The check that `wants_check` asked for is leaving."""
+        if not self._bare:
+            self._gap.on_check(check)
 
     def start(self, connection: dtls.Connection, *, sped: bool) -> None:
         """Until now, embedded datagrams were only acknowledged and handed on."""
@@ -150,6 +156,12 @@ class Carrier:
         self._repeats.release_data()
         self._repeats.queue = []
 
+    def repeat_final(self) -> bool:
+        """Returns whether there is such a flight."""
+        if final := self._kind is FlightKind.FINAL:
+            self._bare = list(self._flight)
+        return final
+
     def stop(self, *, flush: bool) -> None:
         """Send nothing more but DTLS's alert and, with `flush`, the queued data before it."""
         self._set_flight(FlightKind.NONE, ())
@@ -162,6 +174,13 @@ class Carrier:
         """The handshake has moved on."""
         if self.sped:
             self._repeats.renew()
+
+    def on_timeout(self) -> None:
+        """DTLS's timer is about to resend a flight of which SPED has sent several copies, so the
+        path may well drop large datagrams (RFC 9147 §4.4). DTLS cannot count those copies."""
+        large = self.sped and any(len(datagram) > _NARROW_MTU for datagram in self.sped.pending)
+        if large and self._dtls and self._repeats.repeated:
+            self._dtls.lower_mtu(_NARROW_MTU)
 
     def on_bare(self, datagram: bytes) -> None:
         """A handshake datagram came outside STUN. SPED acknowledges those too."""
@@ -185,10 +204,12 @@ class Carrier:
         if not sped.peer_supports:
             self.sped = None
             self._repeats.stop()
-        elif unacknowledged and len(pending := sped.pending) < unacknowledged:
+            return Embedded(datagram, False)
+        if receipt := len(pending := sped.pending) < unacknowledged:
             self._bare = [bare for bare in self._bare if bare in pending]
-            return Embedded(datagram, self._kind is not FlightKind.RETRY)
-        return Embedded(datagram, False)
+            self._repeats.size = sum(map(len, pending))
+        self._repeats.plan()
+        return Embedded(datagram, receipt and self._kind is not FlightKind.RETRY)
 
     def embed(self, message: Message, pair: Pair, room: int, now: float) -> bool:
         """The ICE agent's `Embed` hook."""
@@ -200,50 +221,55 @@ class Carrier:
                 message.attributes.update(sped.outgoing(0))
             return False
         response = message.kind is Class.SUCCESS
-        if not response:
-            self._gap.on_check_sent()
-        elif not connection.connected:
+        if response and not connection.connected:
             self._gap.open(now)
         handshaking = not connection.connected or self._kind is FlightKind.AWAITING
         if not (handshaking or (response and self._peer_embeds)):
             return False
-        if pair.valid and not (response and self._may_respond_with_flight(pair, now)):
-            room = 0
+        if pair.valid:
+            carries = response and self._repeats.allows(pair, now)
+        else:
+            carries = sped.mid_flight or self._repeats.allows(pair, now)
+        room = room if carries else 0
         attributes = sped.outgoing(room and room - message.size, rotate=not pair.valid)
         message.attributes.update(attributes)
         if DATA not in attributes:
             return False
         self._on_flight_sent(now)
         if pair.valid:
-            self._responded = pair, now
             self._bare = list(sped.pending[1:])
             self._repeat_data()
-            self._repeats.on_response(now)
+        self._repeats.on_sent(pair, now, in_response=True)
         return sped.mid_flight
 
     def poll_transmit(self, pair: Pair, now: float) -> bytes | None:
         """The next datagram to send bare on `pair`."""
         repeats = self._repeats
         if repeats.due is not None and now >= repeats.due:
-            self._start_round(pair)
+            self._start_round(pair, now)
         if self._acks and pair.spend(len(self._acks[0])):
             return self._acks.pop(0)
         if self._bare:
-            if not pair.spend(len(self._bare[0])):
+            if self._must_challenge_first(pair) or not pair.spend(len(self._bare[0])):
                 return None
             self._on_flight_sent(now)
-            repeats.on_sent(now)
+            repeats.on_sent(pair, now)
             return self._bare.pop(0)
+        while self._gap.copies:
+            check = self._gap.copies.pop()
+            data = sum(map(len, (*repeats.queue, *self.outbox)))  # It has first call on credit.
+            if pair.affords(len(check) + data) and pair.spend(len(check)):
+                return check
         if self._gap.holds(now):
             return None
         while repeats.queue:
             record = repeats.queue.pop(0)
             if pair.spend(len(record)):
-                repeats.on_sent(now)
+                repeats.on_sent(pair, now)
                 return record
         if self.outbox and pair.spend(len(self.outbox[0])):
             if self.outbox[0] in repeats.data:
-                repeats.on_sent(now)
+                repeats.on_sent(pair, now)
             return self.outbox.popleft()
         return None
 
@@ -256,7 +282,7 @@ class Carrier:
     def _set_flight(self, kind: FlightKind, datagrams: tuple[bytes, ...]) -> None:
         self._kind, self._flight = kind, datagrams
         self._bare = list(datagrams)
-        self._responded = None
+        self._repeats.on_flight(sum(map(len, datagrams)))
         if self.sped:
             self.sped.set_flight(datagrams)
 
@@ -264,20 +290,23 @@ class Carrier:
         if self._dtls and self._kind is not FlightKind.FINAL:
             self._dtls.defer_retransmission(now)
 
-    def _may_respond_with_flight(self, pair: Pair, now: float) -> bool:
-        """The checks that carry one hello's fragments get one flight between them."""
-        if self._responded is None:
-            return True
-        last_pair, time = self._responded
-        return pair is not last_pair or now - time >= self._config.ice.check_interval / 2
+    def _must_challenge_first(self, pair: Pair) -> bool:
+        """A peer that nominated in its only check may send nothing more. A hello would use up its
+        credit, and if that were lost, or ignored as FFmpeg does, nothing could follow it."""
+        if not (self._config.ice.lite and self._dtls and self._dtls.is_client):
+            return False
+        twice = 2 * sum(map(len, self._flight))
+        return pair.nominated and pair.requests == 1 and not pair.affords(twice)
 
-    def _start_round(self, pair: Pair) -> None:
+    def _start_round(self, pair: Pair, now: float) -> None:
         last = self._repeats.take_round()
         flight = self.sped.pending if self.sped else ()
         # A repeat that had to wait for credit would take it from a response or from new data.
         if not self._bare and pair.affords(sum(map(len, flight))):
             self._bare = list(flight)
             self._repeat_data()
+            if self._dtls and not self._dtls.connected:
+                self._gap.open(now)
         if last and self._dtls and self._dtls.connected:
             self._repeats.release_data()
 

@@ -3,39 +3,42 @@
 libwebrtc takes early data to mean that its Finished has arrived, and forgets it even if it has not
 yet sent it. So early data waits a moment after a response, and a check goes ahead of it. A path can
 close the gap, but it keeps the order, and libwebrtc answers the check at once, with its Finished.
+
+Once it has early data, nothing but its own timer makes it send a lost Finished again: it ignores a
+partial ACK and a repeated flight. So the check goes more than once, and each answer is a copy.
 """
 
 from warp.stun import Attribute, Message
 
-_MAX_CHECKS = 4
-"""Checks that go ahead of early data. A lite agent would forget the first for a fifth."""
+_COPIES = 3
+"""Of the check in each gap."""
 
 
 class Gap:
     """The pause between a response to libwebrtc and the data after it."""
 
-    __slots__ = ("_checks", "_length", "_needed", "ends")
+    __slots__ = ("_length", "_needed", "copies", "ends", "wants_check")
 
     def __init__(self, length: float) -> None:
         self.ends: float | None = None
         """When data may follow; None outside a gap."""
         self._length = length
         self._needed = False
-        self._checks = 0
-
-    @property
-    def wants_check(self) -> bool:
-        return self.ends is not None and self._checks < _MAX_CHECKS
+        self.wants_check = False
+        self.copies: list[bytes] = []
+        """Of the check that has left."""
 
     def on_request(self, request: Message) -> None:
         self._needed |= Attribute.GOOG_NETWORK_INFO in request.attributes
 
-    def on_check_sent(self) -> None:
-        self._checks += 1
+    def on_check(self, check: bytes) -> None:
+        self.wants_check = False
+        self.copies = [check] * (_COPIES - 1)
 
     def open(self, now: float) -> None:
-        """A response is leaving for a peer that has not finished."""
-        if self._needed:
+        """A response or a flight is leaving for a peer that has not finished."""
+        if self._needed and self._length:
+            self.wants_check = True
             self.ends = now + self._length
 
     def holds(self, now: float) -> bool:

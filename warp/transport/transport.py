@@ -48,6 +48,8 @@ HANG_UP = Reason("closed", "this side closed the call", error=False)
 _MAX_HELD = 64
 """Datagrams kept that came too soon: DTLS before the answer, SRTP before the peer is verified."""
 _MAX_HELD_SIZE = 2048
+_EMBEDDED_MTU = 900
+"""As libwebrtc's. A post-quantum flight is two datagrams either way, and these pass more paths."""
 
 
 class Transport:
@@ -89,6 +91,7 @@ class Transport:
         credentials = credentials or IceCredentials.generate(entropy)
         self._ice = Generations(credentials, config.ice, config.mtu, self.rtt, entropy)
         self._carrier = Carrier(config)
+        self._handshake_mtu = config.mtu
         self._srtp: Srtp | None = None
         self._early_data = config.early_data
         self._held: list[tuple[bytes, Pair]] = []
@@ -125,6 +128,23 @@ class Transport:
         if self._phase is Phase.VERIFIED:
             return bool(self._early_data and self.dtls and self.dtls.early_writable)
         return self._phase is Phase.EARLY
+
+    @property
+    def init_writable(self) -> bool:
+        """Internal. Whether `send_init` is possible. With SPED it goes only as early data does,
+        since it too can make libwebrtc withhold its Finished."""
+        connection = self.dtls
+        if not (self.config.early_init and connection and connection.early_writable):
+            return False
+        return not connection.is_client and (self.early_writable or self._carrier.sped is None)
+
+    @property
+    def mtu(self) -> int:
+        """Internal. The largest UDP payload, lowered if the handshake had to be cut smaller.
+        Plain loss can cause that too, so it is where a search starts."""
+        if self.dtls and self.dtls.mtu < self._handshake_mtu:
+            return self.dtls.mtu
+        return self.config.mtu
 
     @property
     def has_srtp(self) -> bool:
@@ -186,6 +206,9 @@ class Transport:
         if embeds:
             username = f"{remote.ice.ufrag}:{self._ice.current.credentials.ufrag}"
             mtu = sped.dtls_mtu(mtu, None if self.config.ice.lite else username)
+            if not self._psk.get(True):  # Early data needs the room.
+                mtu = min(mtu, _EMBEDDED_MTU)
+        self._handshake_mtu = mtu
         self.dtls = dtls.Connection(
             is_client=dtls_client,
             certificate=self.certificate,
@@ -207,6 +230,16 @@ class Transport:
         """Take new credentials. Data stays on the old path until a new one is valid."""
         self._ice.restart(credentials or IceCredentials.generate(self._entropy))
 
+    @property
+    def restarting(self) -> bool:
+        """Internal. Whether `restart_ice` still waits for its `resume_ice`."""
+        return self._ice.restarting
+
+    def cancel_restart(self, now: float) -> None:
+        """Internal. Go back to the old credentials, as when an offer is withdrawn."""
+        self._ice.cancel_restart(now)
+        self._advance()
+
     def resume_ice(self, remote: TransportParameters, *, controlling: bool, now: float) -> None:
         """Take the peer's parameters from a later offer or answer, as after `restart_ice`."""
         self._ice.start(remote, controlling, now)
@@ -221,6 +254,17 @@ class Transport:
         repeated = self._carrier.send_data(self._writable(early).protect(data, early=early))
         if repeated and self._settled:
             self._advance()
+
+    def send_init(self, packet: bytes) -> None:
+        """Internal. Send SCTP's INIT behind the server's first flight."""
+        if not (self.dtls and self.init_writable):
+            raise StateError("cannot send: the server's flight is not ready")
+        self._carrier.send_data(self.dtls.protect(packet, early=True))
+
+    def repeat_final(self) -> None:
+        """Internal. Put a DTLS 1.2 server's last flight ahead of what is sent next."""
+        if self._carrier.repeat_final():
+            self._settled = None
 
     def send_rtp(self, packet: bytes, *, early: bool = False) -> None:
         """Protect and send one RTP packet. `early` is as for `send_data`."""
@@ -307,8 +351,9 @@ class Transport:
             return Datagram(now, path.local, path.remote, payload)
         if self.connected and path.proven and carrier.idle:
             self._settled, self._settled_until = path, self._earliest_timer()
-        elif carrier.wants_check:
-            return self._ice.current.challenge(path, now, carrier.embed)
+        elif carrier.wants_check and (check := self._ice.challenge(path, now, carrier.embed)):
+            carrier.on_challenge(check.payload)
+            return check
         return None
 
     def next_deadline(self) -> float | None:
@@ -320,6 +365,8 @@ class Transport:
             return
         self._ice.handle_timeout(now)
         if self.dtls and self.path:
+            if self.dtls.flight_pending and now >= (self.dtls.next_deadline() or math.inf):
+                self._carrier.on_timeout()
             self.dtls.handle_timeout(now)
         self._advance()
 

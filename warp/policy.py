@@ -1,0 +1,53 @@
+"""When a handshake flight is sent again, before anything has shown it to be lost.
+
+With SPED a flight is repeated much sooner than a round trip, so that a lost datagram costs little.
+Each copy also costs bytes, and on a thin path it delays what follows. A policy weighs the two:
+`Config.repeat_policy` may be any function of a `Repeat`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+__all__ = ["Repeat", "RepeatPolicy", "adaptive_repeats"]
+
+_QUICK_BYTES = 3500
+"""What may be sent in copies at the pace of checks, on a path of which nothing is known."""
+_QUICK_COPIES = 5
+_LONGEST = 16
+"""Check intervals."""
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    """What a sender knows of its flight and of the path. Times are in seconds."""
+
+    copies: int
+    """How often the flight has left on this path; at least 1."""
+    size: int
+    """The bytes in one copy, with the first data, which is repeated with it."""
+    interval: float
+    """The pace of ICE checks."""
+    rtt: float | None
+    """None until a check has been answered, which a lite server's seldom is."""
+    queue: float
+    """By how much the latest round trip exceeded the shortest."""
+    loss_seen: bool
+    """A check or its answer has been lost."""
+
+
+RepeatPolicy = Callable[[Repeat], float | None]
+"""Gives the time from the last copy to the next, or None for no more. It is asked again whenever
+something is learnt."""
+
+
+def adaptive_repeats(repeat: Repeat) -> float | None:
+    """The default. A few copies go at the pace of checks, fewer of a large flight or on a path
+    that has lost nothing, and then the wait doubles. It also lets a queue drain."""
+    if repeat.loss_seen:
+        quick, first_wait = 2 * _QUICK_COPIES, 2
+    elif repeat.rtt is not None:
+        quick, first_wait = 2, 3
+    else:
+        quick, first_wait = max(2, min(_QUICK_COPIES, _QUICK_BYTES // repeat.size)), 2
+    intervals = 1 if repeat.copies < quick else first_wait << min(repeat.copies - quick, 4)
+    return repeat.interval * min(intervals, _LONGEST) + repeat.queue
