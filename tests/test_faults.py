@@ -199,7 +199,7 @@ def test_any_lost_packet_of_sctps_start_costs_about_one_round_trip(snap, rtt):
 @versions
 def test_a_datagram_that_is_both_embedded_and_bare_is_no_loss(version):
     config = {"dtls__versions": (version,)} if version == "1.2" else HYBRID
-    run = run_call(Scenario(link=Link(rtt=0.19), client=Config().replace(**config)), linger=1)
+    run = run_call(Scenario(client=Config().replace(**config)), linger=1)
     embedded = {
         message.attributes.get(DATA) for kind in Class for _, message in stun(run.datagrams, kind)
     }

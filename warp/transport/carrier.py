@@ -71,6 +71,7 @@ class Carrier:
         "_kind",
         "_peer_embeds",
         "_repeats",
+        "_responded",
         "first_flight",
         "outbox",
         "sped",
@@ -92,6 +93,8 @@ class Carrier:
         self._acks: list[bytes] = []
         self._repeats = Repeats(config)
         self._gap = Gap(config.libwebrtc_gap)
+        self._responded = False
+        """A response has carried this flight. The first always may, whatever went bare."""
         self._peer_embeds = False
 
     @property
@@ -227,7 +230,7 @@ class Carrier:
         if not (handshaking or (response and self._peer_embeds)):
             return False
         if pair.valid:
-            carries = response and self._repeats.allows(pair, now)
+            carries = response and (not self._responded or self._repeats.allows(pair, now))
         else:
             carries = sped.mid_flight or self._repeats.allows(pair, now)
         room = room if carries else 0
@@ -237,6 +240,7 @@ class Carrier:
             return False
         self._on_flight_sent(now)
         if pair.valid:
+            self._responded = True
             self._bare = list(sped.pending[1:])
             self._repeat_data()
         self._repeats.on_sent(pair, now, in_response=True)
@@ -282,6 +286,7 @@ class Carrier:
     def _set_flight(self, kind: FlightKind, datagrams: tuple[bytes, ...]) -> None:
         self._kind, self._flight = kind, datagrams
         self._bare = list(datagrams)
+        self._responded = False
         self._repeats.on_flight(sum(map(len, datagrams)))
         if self.sped:
             self.sped.set_flight(datagrams)
