@@ -13,6 +13,8 @@ __all__ = ["Repeat", "RepeatPolicy", "adaptive_repeats"]
 _QUICK_BYTES = 3500
 """What may be sent in copies at the pace of checks, on a path of which nothing is known."""
 _QUICK_COPIES = 5
+_THIN_PATH = 12_000
+"""Bytes a second. Later copies must not fill a path of about 100 kbit/s."""
 _LONGEST = 16
 """Check intervals."""
 
@@ -43,11 +45,12 @@ something is learnt."""
 def adaptive_repeats(repeat: Repeat) -> float | None:
     """The default. A few copies go at the pace of checks, fewer of a large flight or on a path
     that has lost nothing, and then the wait doubles. It also lets a queue drain."""
+    quick = max(2, min(_QUICK_COPIES, _QUICK_BYTES // repeat.size))
+    wait = max(2 * repeat.interval, repeat.size / _THIN_PATH)
     if repeat.loss_seen:
-        quick, first_wait = 2 * _QUICK_COPIES, 2
+        quick, wait = 2 * quick, 2 * repeat.interval
     elif repeat.rtt is not None:
-        quick, first_wait = 2, 3
-    else:
-        quick, first_wait = max(2, min(_QUICK_COPIES, _QUICK_BYTES // repeat.size)), 2
-    intervals = 1 if repeat.copies < quick else first_wait << min(repeat.copies - quick, 4)
-    return repeat.interval * min(intervals, _LONGEST) + repeat.queue
+        quick, wait = 2, max(3 * repeat.interval, wait)
+    if repeat.copies < quick:
+        return repeat.interval + repeat.queue
+    return min(wait * 2 ** min(repeat.copies - quick, 4), _LONGEST * repeat.interval) + repeat.queue

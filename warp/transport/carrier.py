@@ -292,6 +292,7 @@ class Carrier:
             self.sped.set_flight(datagrams)
 
     def _on_flight_sent(self, now: float) -> None:
+        self._gap.on_flight()
         if self._dtls and self._kind is not FlightKind.FINAL:
             self._dtls.defer_retransmission(now)
 

@@ -37,9 +37,12 @@ class Gap:
 
     def open(self, now: float) -> None:
         """A response or a flight is leaving for a peer that has not finished."""
-        if self._needed and self._length:
-            self.wants_check = True
+        if self._needed:
             self.ends = now + self._length
+
+    def on_flight(self) -> None:
+        """A copy of the flight is leaving, and may be the one that completes it."""
+        self.wants_check = self._needed and self._length > 0
 
     def holds(self, now: float) -> bool:
         """Whether data must still wait."""
