@@ -167,6 +167,16 @@ class Association:
         return self._outbox.size + (self._sender.outstanding if self._running else 0)
 
     @property
+    def delivered(self) -> int:
+        """Internal. Grows whenever the peer acknowledges more."""
+        return self._sender.cumulative if self._running else 0
+
+    @property
+    def eventful(self) -> bool:
+        """Internal. Whether `poll_event` has anything."""
+        return bool(self._events)
+
+    @property
     def unread(self) -> int:
         """Internal. Bytes in reassembly, or in events that have not been polled."""
         return self._reassembly.held

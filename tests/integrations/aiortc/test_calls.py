@@ -22,7 +22,7 @@ from tests.integrations.aiortc.support import chat, collect, frame, negotiate, s
 from warp import aio, sdp
 from warp.config import Config
 from warp.integrations.aiortc import RTCPeerConnection
-from warp.session import Session
+from warp.session import Features, Session
 from warp.wire import Kind, classify
 
 ENDS = {
@@ -108,7 +108,7 @@ async def test_statistics_have_the_same_records_as_the_stock_peers(make):
 )
 async def test_features_report_what_is_used(make, options, edits, expected):
     a, b = make(), make(config=Config().replace(**options))
-    assert dataclasses.astuple(a.features) == (False, False, None, None, False)
+    assert a.features == Features(False, False, None, None, False)
     await connect(a, b, **edits)
     assert a.features == b.features
     assert dataclasses.astuple(a.features)[:3] == expected

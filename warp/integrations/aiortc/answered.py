@@ -64,7 +64,7 @@ class Answered:
     @property
     def reason(self) -> Reason | None:
         """Why the call ended, once it has."""
-        return self.link.reason
+        return self.link.reason and (self.pc.reason or self.link.reason)
 
     @property
     def milestones(self) -> dict[str, float]:

@@ -94,7 +94,9 @@ class RTCPeerConnection(aiortc.RTCPeerConnection):
     @property
     def reason(self) -> Reason | None:
         """Why the call failed or ended, once it has."""
-        reasons = (t.link.reason for t in self._peers if t in self.__dtlsTransports)
+        reasons = [t.link.reason for t in self._peers if t in self.__dtlsTransports]
+        if self._sctp:  # It knows best what a hang-up has cut off.
+            reasons.insert(0, self._sctp.reason)
         return max(filter(None, reasons), key=lambda reason: reason.error, default=None)
 
     @property
@@ -157,6 +159,19 @@ class RTCPeerConnection(aiortc.RTCPeerConnection):
         else:
             self._follow_restart(parsed)
 
+    async def close(self) -> None:
+        """It waits for unacknowledged messages. Cancelling ends the wait, and still closes."""
+        first = not self.__isClosed
+        try:
+            await super().close()
+        except asyncio.CancelledError:
+            if first and (unfinished := self.__isClosed):
+                self.__isClosed = None
+                await super().close()
+                if not unfinished.done():
+                    unfinished.set_result(True)
+            raise
+
     @property
     def _sctp(self) -> SctpTransport | None:
         return self.__sctp if isinstance(self.__sctp, SctpTransport) else None
@@ -218,7 +233,9 @@ class RTCPeerConnection(aiortc.RTCPeerConnection):
                 link.resume_ice(parameters, controlling=ice.ice_controlling, now=now)
                 link.wake()
             self._peers[transport] = parameters.ice
-        if (sctp := self._sctp) and sctp in self.__remoteIce and sctp.transport in self._peers:
+        if (sctp := self._sctp) and descriptions.rejects(remote, sctp.mid):
+            sctp.reject()
+        elif sctp and sctp in self.__remoteIce and sctp.transport in self._peers:
             # A stack that copies attributes it does not know sends our own INIT back.
             snap = self._local.init == sctp.init != self._remote.init
             init = self._remote.init if snap else None

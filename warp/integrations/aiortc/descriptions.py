@@ -52,6 +52,10 @@ def live_sections(description: SessionDescription) -> list[MediaDescription]:
     return sorted(live, key=lambda media: media.rtp.muxId not in tag)
 
 
+def rejects(description: SessionDescription, mid: str | None) -> bool:
+    return any(media.rtp.muxId == mid and is_rejected(media) for media in description.media)
+
+
 def is_bundled(description: SessionDescription) -> bool:
     """Whether one transport can carry all of it."""
     mids = {media.rtp.muxId for media in live_sections(description)}

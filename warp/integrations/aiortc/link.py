@@ -38,6 +38,7 @@ class SctpDriver(Protocol):
     def receive(self, packet: bytes, now: float) -> None: ...
     def transmit(self, now: float) -> bool: ...
     def handle_timeout(self, now: float) -> None: ...
+    def hang_up(self, reason: Reason) -> Reason: ...
 
 
 @dataclass(slots=True)
@@ -106,6 +107,8 @@ class Link(Transport):
             self.milestones[milestone] = self.port.now()
 
     def hang_up(self, reason: Reason = HANG_UP) -> None:
+        if self.sctp and not self.reason:
+            reason = self.sctp.hang_up(reason)
         self.close(reason)
         self.wake()
         while not self.port and (event := self.poll_event()):

@@ -6,7 +6,9 @@ time, and holds a message that comes before its channel has been created.
 
 import asyncio
 import itertools
+import logging
 import os
+from contextlib import suppress
 
 from aiortc import (
     RTCDataChannel,
@@ -15,12 +17,13 @@ from aiortc import (
     RTCSctpCapabilities,
     RTCSctpTransport,
 )
-from aiortc.exceptions import InvalidStateError
+from aiortc.exceptions import InvalidStateError, OperationError
 from pyee.asyncio import AsyncIOEventEmitter
 
 from warp.channels import (
     Channel,
     ChannelClosed,
+    ChannelDrained,
     ChannelEvent,
     ChannelOpened,
     MessageReceived,
@@ -29,14 +32,20 @@ from warp.channels import (
 from warp.integrations.aiortc.dtls import DtlsTransport
 from warp.negotiation import DataAgreement
 from warp.parameters import Identity
-from warp.reason import Closed, StateError
+from warp.reason import Closed, Reason, StateError
 from warp.sctp import dcep
 from warp.sctp.chunks import MAX_STREAMS
-from warp.session.data import DataPlane, Phase, local_init
+from warp.session.data import REJECTED, DataPlane, Phase, local_init
+from warp.transport import HANG_UP
 
 _PORT = 5000
 _DEFAULT_MESSAGE_SIZE = 65536
 """RFC 8841 §6."""
+LINGER = 5.0
+"""Seconds that `close` waits for a peer that has stopped acknowledging messages."""
+_CLOSING = Reason("peer-closed", "the peer was closing the channel", remote=True)
+
+_log = logging.getLogger("warp")
 
 
 class SctpTransport(RTCSctpTransport):
@@ -58,7 +67,8 @@ class SctpTransport(RTCSctpTransport):
         self._outer: dict[Channel, RTCDataChannel] = {}
         self._ids: set[int] = set()
         self._lowest_free = 0
-        self._buffering: set[RTCDataChannel] = set()
+        self._lingering: asyncio.Event | None = None
+        """Set at each packet, while `stop` waits."""
         self._planned = self._paused = False
         """Whether the loop is due to call `_resume`, and `_unpause`."""
 
@@ -69,6 +79,12 @@ class SctpTransport(RTCSctpTransport):
     @property
     def deadline(self) -> float:
         return self._data.deadline
+
+    @property
+    def reason(self) -> Reason | None:
+        """Why the association ended, if that was a fault."""
+        reason = self._data.used and self._data.used.reason
+        return reason if reason and reason.error and reason is not REJECTED else None
 
     @property
     def init(self) -> bytes:
@@ -124,16 +140,33 @@ class SctpTransport(RTCSctpTransport):
         self._touch()
 
     async def stop(self) -> None:
+        try:
+            await self._linger()
+        finally:
+            if (reason := self.hang_up(HANG_UP)).error:
+                self._dtls.link.hang_up(reason)
+            self._close(reason)
+
+    def hang_up(self, reason: Reason) -> Reason:
+        """Abort, as aiortc does at any close. Returns `reason`, made an error by any loss."""
         if self._data.running:
-            # What the application sent just before it closed still leaves, as it does in aiortc.
-            self.transmit(self._event_loop.time())
-            self._data.association.abort()
+            now = self._event_loop.time()
+            reason = self._data.hang_up(reason, now)
+            self._data.association.abort(reason)
+            self._data.transmit(now)
             self._touch()
-            self.transmit(self._event_loop.time())
-        self._close()
+        return reason
+
+    def reject(self) -> None:
+        """The data section was rejected."""
+        self._data.reject()
+        self._dispatch()
+        self._close(REJECTED)
 
     def receive(self, packet: bytes, now: float) -> None:
         self._data.receive(packet, now)
+        if self._lingering:
+            self._lingering.set()
         self._dispatch()
 
     def transmit(self, now: float) -> bool:
@@ -141,7 +174,7 @@ class SctpTransport(RTCSctpTransport):
         if not data.stale:
             return False
         sent = data.transmit(now)
-        if data.running and (self._buffering or data.association.reason):
+        if data.running and data.association.eventful:
             self._plan()
         return sent
 
@@ -170,11 +203,26 @@ class SctpTransport(RTCSctpTransport):
 
     def _data_channel_send(self, channel: RTCDataChannel, data: bytes | str) -> None:
         inner, link = self._inner[channel], self._dtls.link
-        before = inner.buffered_amount
-        self._data.channels.send(inner, data, self._event_loop.time(), early=link.early_writable)
+        limit = link.config.sctp.send_buffer
+        if self._data.association.queued >= limit:
+            # As in browsers, the message is refused and the channel lives on.
+            raise OperationError(f"over {limit} bytes wait to be sent: watch bufferedAmount")
+        before, now = inner.buffered_amount, self._event_loop.time()
+        if not self._data.channels.send(inner, data, now, early=link.early_writable):
+            # The application has just seen "open", so an exception would be unfair.
+            channel._setReadyState("closing")
+            _tell(channel, 1, self.reason or _CLOSING)
+            return
         channel._addBufferedAmount(inner.buffered_amount - before or 1)  # aiortc's empty message.
-        self._buffering.add(channel)
+        if inner.buffered_amount == before:
+            self._event_loop.call_soon(self._on_drained, channel, inner)
+        inner.buffered_low = inner.buffered_amount - 1
         self._touch()
+
+    def _on_drained(self, channel: RTCDataChannel, inner: Channel) -> None:
+        """The mark stays just under what is queued, so only channels that have sent cost work."""
+        inner.buffered_low = inner.buffered_amount - 1
+        channel._addBufferedAmount(inner.buffered_amount - channel.bufferedAmount)
 
     def _data_channel_close(self, channel: RTCDataChannel) -> None:
         if channel.readyState in ("closing", "closed"):
@@ -218,13 +266,27 @@ class SctpTransport(RTCSctpTransport):
         self._inner[channel], self._outer[inner] = inner, channel
         self._ids.add(inner.id)
 
-    def _forget(self, channel: RTCDataChannel) -> None:
+    async def _linger(self) -> None:
+        """Wait while the peer goes on acknowledging what was sent before the close."""
+        data, link = self._data, self._dtls.link
+        self._lingering = heard = asyncio.Event()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LINGER) as patience:
+                while data.running and data.association.pending and not link.reason:
+                    before = data.association.delivered
+                    heard.clear()
+                    await heard.wait()
+                    if data.association.delivered > before:
+                        patience.reschedule(self._event_loop.time() + LINGER)
+
+    def _forget(self, channel: RTCDataChannel, reason: Reason | None = None) -> None:
         if inner := self._inner.pop(channel, None):
             del self._outer[inner]
+            if inner.undelivered:
+                _tell(channel, inner.undelivered, inner.reason or reason or _CLOSING)
         if channel.id is not None:
             self._ids.discard(channel.id)
             self._lowest_free = min(self._lowest_free, channel.id)
-        self._buffering.discard(channel)
         channel._setReadyState("closed")
 
     def _touch(self) -> None:
@@ -239,11 +301,6 @@ class SctpTransport(RTCSctpTransport):
 
     def _resume(self) -> None:
         self._planned = False
-        for channel in list(self._buffering):
-            if inner := self._inner.get(channel):
-                if not inner.buffered_amount:
-                    self._buffering.discard(channel)
-                channel._addBufferedAmount(inner.buffered_amount - channel.bufferedAmount)
         self._dispatch()
 
     def _unpause(self) -> None:
@@ -260,7 +317,7 @@ class SctpTransport(RTCSctpTransport):
 
     def _on_dtls_state(self) -> None:
         if self._dtls.state in ("closed", "failed"):
-            self._data.association.abort()
+            self._data.association.end(self._dtls.link.reason or HANG_UP)
             self._dispatch()
 
     def _dispatch(self) -> None:
@@ -268,7 +325,7 @@ class SctpTransport(RTCSctpTransport):
         link = self._dtls.link
         opened = self._dtls.encrypted or link.early_writable
         if not opened and link.reason:
-            self._close()
+            self._close(link.reason)
         while opened and not self._paused and (event := self._data.poll_event()):
             self._data.stale = True  # Reading can reopen the window, and an OPEN wants its ACK.
             link.wake()
@@ -280,7 +337,7 @@ class SctpTransport(RTCSctpTransport):
 
     def _on_event(self, event: ChannelEvent) -> None:
         if isinstance(event, Closed):
-            self._close()
+            self._close(event.reason)
             return
         channel = self._outer.get(event.channel)
         if isinstance(event, ChannelOpened):
@@ -295,6 +352,8 @@ class SctpTransport(RTCSctpTransport):
         elif channel and isinstance(event, MessageReceived):
             self._dtls.link.mark("message")
             channel.emit("message", event.message)
+        elif channel and isinstance(event, ChannelDrained):
+            self._on_drained(channel, event.channel)
         elif channel and isinstance(event, ChannelClosed):
             self._forget(channel)
 
@@ -313,12 +372,23 @@ class SctpTransport(RTCSctpTransport):
         channel._setReadyState("open")
         self.emit("datachannel", channel)
 
-    def _close(self) -> None:
+    def _close(self, reason: Reason) -> None:
         self._data.stop()
+        if self._lingering:
+            self._lingering.set()
         waiting, self._unopened = self._unopened, []
         for channel in (*self._inner, *waiting):
-            self._forget(channel)
+            self._forget(channel, reason)
         self.remove_all_listeners()
+
+
+def _tell(channel: RTCDataChannel, messages: int, reason: Reason) -> None:
+    """aiortc has no `error` event, so an application that does not listen gets a warning."""
+    problem = f"channel {channel.label!r}: {messages} of its messages may be lost ({reason})"
+    if channel.listeners("error"):
+        channel.emit("error", ConnectionError(problem))
+    else:
+        _log.warning("%s", problem)
 
 
 def _options(channel: RTCDataChannel) -> dcep.Open:
