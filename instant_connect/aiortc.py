@@ -5,6 +5,7 @@ ordinary signalling are the same. The application gets an `RTCPeerConnection` fo
 """
 
 import asyncio
+import dataclasses
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -127,7 +128,22 @@ class AiortcServer(Server[PeerCall]):
         connection is closed when the call ends."""
         factory = partial(_peer_call, early_data)
         application = partial(PeerCall.run, setup=setup)
+        config = _within_aiortc(config or Config.server())
         super().__init__(port, application, config=config, _factory=factory, **options)
+
+
+def _within_aiortc(config: Config) -> Config:
+    """We answer before aiortc is asked, and must promise only what it does: no transport-wide
+    feedback, and of H.264 no more than the baseline profiles."""
+    codecs = {
+        kind: [
+            dataclasses.replace(c, feedback=tuple(f for f in c.feedback if f != "transport-cc"))
+            for c in wanted
+            if not (c.fallback and c.name == "H264") or "profile-level-id=42" in c.parameters
+        ]
+        for kind, wanted in config.codecs.items()
+    }
+    return dataclasses.replace(config, codecs=codecs)
 
 
 def _peer_call(early_data: bool, port: aio.Port, negotiated: Negotiated, instant: bool) -> PeerCall:

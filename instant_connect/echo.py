@@ -37,6 +37,7 @@ async def _echo_messages(channel: aio.Channel) -> None:
 async def _echo_media(call: ServerCall, track: aio.Track) -> None:
     if _is_opus(call, track):
         await _send_early_silence(call, track)
+    track.on_key_frame_request = track.request_key_frame
     async for packet in track:
         track.send_packet(packet)
 

@@ -173,10 +173,19 @@ def test_credentials_at_session_level_or_differing_in_a_bundle(edit):
 
 
 @pytest.mark.parametrize("which", ["offer", "answer"])
-@pytest.mark.parametrize("name", ["setup", "fingerprint", "ice-ufrag", "ice-pwd"])
+@pytest.mark.parametrize("name", ["fingerprint", "ice-ufrag", "ice-pwd"])
 def test_a_missing_attribute_is_named_with_its_line(which, name):
     with pytest.raises(sdp.SdpError, match=rf"line \d+: .*a={name}"):
         edited(Peers(), **{which: lambda text: re.sub(f"a={name}:.*\n", "", text)})
+
+
+def test_without_a_setup_the_answerer_is_the_dtls_client():
+    def edit(text):
+        return re.sub("a=setup:.*\n", "", text)
+
+    peers = edited(Peers(), edit, edit)
+    assert peers.exchange()
+    assert peers.b.session.agreement.dtls_client
 
 
 @pytest.mark.parametrize("snap", [True, False])

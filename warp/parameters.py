@@ -99,6 +99,8 @@ class Codec:
     parameters: str = ""
     """The text of `a=fmtp`."""
     feedback: tuple[str, ...] = ()
+    fallback: bool = False
+    """It is not offered, and answers only an offer that has none of our other codecs."""
 
 
 @dataclass(frozen=True, slots=True)

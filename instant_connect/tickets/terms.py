@@ -25,6 +25,7 @@ from warp.parameters import (
     MediaSection,
     TransportParameters,
 )
+from warp.rtp.extensions import AUDIO_LEVEL
 from warp.wire import DecodeError, Reader, vector
 
 __all__ = ["DoesNotFit", "Terms", "narrow"]
@@ -36,13 +37,15 @@ _CODECS: dict[int, tuple[str, Codec]] = {
     2: ("audio", Codec(0, "PCMU", 8000)),
     3: ("audio", Codec(0, "PCMA", 8000)),
     4: ("audio", Codec(0, "G722", 8000)),
-    5: ("video", Codec(0, "VP8", 90000)),
+    5: ("video", Codec(0, "VP8", 90000, feedback=("nack", "nack pli", "ccm fir"))),
 }
 """Codecs whose meaning does not depend on `a=fmtp`, for which a ticket has no room."""
 _CODEC_NUMBERS = {
     (kind, codec.name.lower(), codec.clock_rate): number
     for number, (kind, codec) in _CODECS.items()
 }
+_EXTENSIONS = {"audio": ((1, AUDIO_LEVEL),)}
+"""It has none for ids either, so it takes for granted the one that all browsers give alike."""
 _DATA, _USUAL_DATA, _COMPACT_DATA = 0, 1, 2
 _COMPACT_FINGERPRINT_SIZE = 16
 _USUAL_SIZES = (5000, 262144)
@@ -199,17 +202,27 @@ class Terms:
 
 
 def narrow(answer: Description) -> Description:
-    """`answer` with one codec in each section: the first that a ticket can name.
+    """`answer` with one codec in each section: the first that a ticket can name. RTX,
+    transport-wide feedback and most header extensions go too.
 
     This is what the client must get, since the rebuilt call will know of no other.
     """
     sections = (
-        dataclasses.replace(section, codecs=(_choose(section)[1],))
-        if isinstance(section, MediaSection) and not section.rejected
-        else section
+        _narrow(section) if isinstance(section, MediaSection) and not section.rejected else section
         for section in answer.sections
     )
     return dataclasses.replace(answer, sections=tuple(sections))
+
+
+def _narrow(section: MediaSection) -> MediaSection:
+    codec = _choose(section)[1]
+    feedback = tuple(kind for kind in codec.feedback if kind != "transport-cc")
+    return dataclasses.replace(
+        section,
+        codecs=(dataclasses.replace(codec, feedback=feedback),),
+        extensions=tuple(e for e in section.extensions if e in _EXTENSIONS.get(section.kind, ())),
+        rtx_ssrcs=(),
+    )
 
 
 def _choose(section: MediaSection) -> tuple[int, Codec]:
@@ -224,8 +237,8 @@ def _media(
     mid: str, number: int, payload_type: int, direction: Direction, ssrcs: tuple[int, ...]
 ) -> MediaSection:
     kind, codec = _CODECS[number]
-    codec = Codec(payload_type, codec.name, codec.clock_rate, codec.channels)
-    return MediaSection(mid, kind, (codec,), direction, ssrcs)
+    codec = Codec(payload_type, codec.name, codec.clock_rate, codec.channels, "", codec.feedback)
+    return MediaSection(mid, kind, (codec,), direction, ssrcs, extensions=_EXTENSIONS.get(kind, ()))
 
 
 def _value(init: bytes | None) -> bytes:

@@ -10,8 +10,8 @@ from warp.negotiation import DEFAULT_CODECS, MediaAgreement
 from warp.rtp.streams import MAX_UNSIGNALLED
 
 FRAME = bytes.fromhex("f8fffe")
-AUDIO = MediaAgreement("0", "audio", DEFAULT_CODECS["audio"], True, True, 1, (2,))
-VIDEO = MediaAgreement("1", "video", DEFAULT_CODECS["video"], True, True, 3, (4,))
+AUDIO = MediaAgreement("0", "audio", DEFAULT_CODECS["audio"][:1], True, True, 1, (2,))
+VIDEO = MediaAgreement("1", "video", DEFAULT_CODECS["video"][:2], True, True, 3, (4,))
 
 
 def streams(*media):

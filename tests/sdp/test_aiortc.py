@@ -41,7 +41,8 @@ def test_both_parsers_read_the_same(name):
         assert (section.kind, section.mid) == (media.kind, media.rtp.muxId)
         if isinstance(section, MediaSection):
             assert (section.direction, section.msid) == (media.direction, media.msid)
-            assert section.ssrcs == tuple(source.ssrc for source in media.ssrc)
+            ssrcs = *section.ssrcs, *(rtx for _, rtx in section.rtx_ssrcs)
+            assert ssrcs == tuple(source.ssrc for source in media.ssrc)
             assert [(c.payload_type, c.name, c.clock_rate) for c in section.codecs] == [
                 (c.payloadType, c.name, c.clockRate) for c in media.rtp.codecs
             ]

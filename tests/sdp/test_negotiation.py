@@ -195,7 +195,7 @@ def test_a_new_section_avoids_the_payload_types_of_the_peer():
     b.add_media("video")
     b.add_media("audio")
     numbers = [[codec.payload_type for codec in s.codecs] for s in sdp.parse(b.offer()).sections]
-    assert numbers == [[96], [97, 108], [96]]
+    assert numbers == [[96], [97, 108, 98, 109], [96]]
 
 
 def test_the_peer_may_reuse_the_place_of_a_rejected_section():

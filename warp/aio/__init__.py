@@ -8,7 +8,7 @@ from warp.aio.gather import IceServer, gather
 from warp.aio.keylog import keylog_from_environment
 from warp.aio.listener import Listener, Overloaded, listen
 from warp.aio.port import Port
-from warp.aio.streams import Track
+from warp.aio.track import Track
 
 __all__ = [
     "Call",

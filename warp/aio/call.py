@@ -14,10 +14,10 @@ from warp.aio.inbox import Signal
 from warp.aio.port import Port
 from warp.aio.remote import reach, remember_rtt
 from warp.aio.roaming import keep_path
-from warp.aio.streams import Track
+from warp.aio.track import Track
 from warp.parameters import Codec, Description, Direction, TransportParameters
 from warp.reason import Reason
-from warp.rtp import RtpPacket
+from warp.rtp import CallStats, Feedback, RtcpPacket, RtpPacket
 from warp.session import Features, Session
 from warp.transport import HANG_UP
 
@@ -84,6 +84,11 @@ class Call:
     def features(self) -> Features:
         """Which optimisations the call really uses."""
         return self.session.features
+
+    @property
+    def stats(self) -> CallStats:
+        """The round trip, loss, jitter and bytes so far. Each track has its own too."""
+        return self.session.stats
 
     @property
     def channel(self) -> Channel:
@@ -323,6 +328,8 @@ class Call:
                     self.on_media(event.mid, event.packet)
                 elif track := self._tracks.get(event.mid):
                     track._inbox.put(event.packet)
+            case events.ReportsReceived():
+                self._on_reports(event.packets)
             case events.MessageReceived():
                 self._channels.deliver(event.channel, event.message)
             case events.ChannelDrained():
@@ -342,6 +349,13 @@ class Call:
                 self._on_closed()
         if self.on_event:
             self.on_event(event)
+
+    def _on_reports(self, packets: list[RtcpPacket]) -> None:
+        wanted = {s for p in packets if isinstance(p, Feedback) for s in p.key_frame_ssrcs}
+        for mid, sender in self.session.streams.outbound.items() if wanted else ():
+            track = self._tracks.get(mid)
+            if sender.ssrc in wanted and track and track.on_key_frame_request:
+                track.on_key_frame_request()
 
     def _on_closed(self) -> None:
         self._ended = True

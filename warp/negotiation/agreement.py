@@ -38,6 +38,16 @@ class MediaAgreement:
     receive: bool
     local_ssrc: int
     remote_ssrcs: tuple[int, ...] = ()
+    extensions: tuple[tuple[int, str], ...] = ()
+    """The id and URI of each header extension."""
+    rtx_types: tuple[tuple[int, int], ...] = ()
+    """Pairs of a payload type and that of its retransmissions (RFC 4588)."""
+    remote_rtx_ssrcs: tuple[tuple[int, int], ...] = ()
+    """The like for SSRCs."""
+
+    @property
+    def local_rtx_ssrc(self) -> int:
+        return codecs.rtx_ssrc(self.local_ssrc)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,12 +103,18 @@ def agree_on_data(local: DataSection, remote: DataSection) -> DataAgreement:
 def agree_on_media(
     local: MediaSection, remote: MediaSection, ssrc: int, offerer: bool
 ) -> MediaAgreement:
+    offer, answer = (local, remote) if offerer else (remote, local)
+    agreed = codecs.common(offer.codecs, answer.codecs) if offerer else codecs.media(local.codecs)
+    offered = {uri for _, uri in offer.extensions}
     return MediaAgreement(
         mid=local.mid,
         kind=local.kind,
-        codecs=codecs.common(local.codecs, remote.codecs) if offerer else local.codecs,
+        codecs=agreed,
         send=local.direction in SENDING and remote.direction in RECEIVING,
         receive=local.direction in RECEIVING and remote.direction in SENDING,
         local_ssrc=ssrc,
         remote_ssrcs=remote.ssrcs,
+        extensions=tuple([pair for pair in answer.extensions if pair[1] in offered]),
+        rtx_types=codecs.rtx_types(agreed, answer.codecs),
+        remote_rtx_ssrcs=remote.rtx_ssrcs,
     )

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from warp.negotiation import extensions
 from warp.negotiation.agreement import RECEIVING, SENDING, NegotiationError
 from warp.negotiation.capabilities import Capabilities
 from warp.negotiation.codecs import choose
@@ -104,7 +105,9 @@ def _answer_media(
         wanted = transceivers[offered.mid] = wanted._replace(ssrc=next_ssrc(ours, transceivers))
     sends = wanted.direction in SENDING and offered.direction in RECEIVING
     receives = wanted.direction in RECEIVING and offered.direction in SENDING
-    return media_section(ours, offered, wanted.ssrc, _DIRECTIONS[sends + 2 * receives], codecs)
+    direction = _DIRECTIONS[sends + 2 * receives]
+    extended = extensions.answer(offered.kind, codecs, offered.extensions)
+    return media_section(ours, offered, wanted.ssrc, direction, codecs, extended)
 
 
 def _choose_setup(ours: Capabilities, state: State, offer: Description) -> Setup:

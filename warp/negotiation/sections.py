@@ -5,6 +5,7 @@ from typing import Literal
 
 from warp.negotiation.agreement import SENDING
 from warp.negotiation.capabilities import Capabilities
+from warp.negotiation.codecs import media, rtx_ssrc
 from warp.negotiation.state import Section, State, Transceiver, live_mids
 from warp.parameters import (
     Codec,
@@ -43,9 +44,12 @@ def media_section(
     ssrc: int,
     direction: Direction,
     codecs: tuple[Codec, ...],
+    extensions: tuple[tuple[int, str], ...],
 ) -> MediaSection:
     if direction not in SENDING:
-        return MediaSection(like.mid, like.kind, codecs, direction, protocol=like.protocol)
+        return MediaSection(
+            like.mid, like.kind, codecs, direction, protocol=like.protocol, extensions=extensions
+        )
     return MediaSection(
         like.mid,
         like.kind,
@@ -55,6 +59,8 @@ def media_section(
         cname=ours.identity.cname,
         msid=f"{ours.session_id:x} {like.kind}-{ssrc:x}",
         protocol=like.protocol,
+        extensions=extensions,
+        rtx_ssrcs=((ssrc, rtx_ssrc(ssrc)),) if len(media(codecs)) < len(codecs) else (),
     )
 
 

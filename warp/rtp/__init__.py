@@ -16,10 +16,12 @@ from warp.rtp.rtcp import (
 )
 from warp.rtp.sources import Inbound, Outbound
 from warp.rtp.srtp import MAX_PACKET_SIZE, Srtp
+from warp.rtp.stats import CallStats, TrackStats
 from warp.rtp.streams import Streams
 
 __all__ = [
     "MAX_PACKET_SIZE",
+    "CallStats",
     "Feedback",
     "Goodbye",
     "Inbound",
@@ -33,6 +35,7 @@ __all__ = [
     "SourceDescription",
     "Srtp",
     "Streams",
+    "TrackStats",
     "decode_rtcp",
     "encode_rtcp",
     "opus_samples",

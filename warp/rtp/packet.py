@@ -1,7 +1,7 @@
 """The RTP packet (RFC 3550 §5.1)."""
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from warp.wire import DecodeError, Reader
@@ -9,7 +9,8 @@ from warp.wire import DecodeError, Reader
 HEADER = struct.Struct("!BBHII")
 VERSION = 0x80
 PADDING = 0x20
-_EXTENSION = 0x10
+EXTENSION = 0x10
+_EXTENDED = struct.Struct("!HH")
 
 
 @dataclass(slots=True)
@@ -24,12 +25,19 @@ class RtpPacket:
     csrcs: tuple[int, ...] = ()
     extension: tuple[int, bytes] | None = None
     """The header extension's profile, such as 0xBEDE, and its words."""
+    audio_level: int | None = field(default=None, compare=False)
+    """In dBov, from -127 to 0, where the two sides use that extension (RFC 6464)."""
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
         if len(data) < HEADER.size:
             raise DecodeError("an RTP packet has at least 12 bytes")
         first, second, sequence, timestamp, ssrc = HEADER.unpack_from(data)
+        if first == VERSION | EXTENSION and len(data) >= 16:  # What browsers send.
+            profile, words = _EXTENDED.unpack_from(data, 12)
+            if (end := 16 + 4 * words) <= len(data):
+                rest = data[end:], second > 0x7F, (), (profile, data[16:end])
+                return cls(second & 0x7F, sequence, timestamp, ssrc, *rest)
         packet = cls(second & 0x7F, sequence, timestamp, ssrc, data[12:], second > 0x7F)
         if first != VERSION:
             packet._decode_options(first)
@@ -40,7 +48,7 @@ class RtpPacket:
             raise DecodeError(f"RTP version {first >> 6}")
         reader = Reader(self.payload)
         self.csrcs = tuple(reader.uint(4) for _ in range(first & 0x0F))
-        if first & _EXTENSION:
+        if first & EXTENSION:
             self.extension = reader.uint(2), reader.take(4 * reader.uint(2))
         self.payload = strip_padding(reader.rest()) if first & PADDING else reader.rest()
 
@@ -48,7 +56,7 @@ class RtpPacket:
         """Raises `ValueError` if a field does not fit."""
         if len(self.csrcs) > 15 or not 0 <= self.payload_type <= 0x7F:
             raise ValueError("an RTP packet has at most 15 CSRCs, and a payload type below 128")
-        first = VERSION | len(self.csrcs) | (_EXTENSION if self.extension else 0)
+        first = VERSION | len(self.csrcs) | (EXTENSION if self.extension else 0)
         second = self.payload_type | self.marker << 7
         try:
             header = HEADER.pack(first, second, self.sequence, self.timestamp, self.ssrc)

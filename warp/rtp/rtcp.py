@@ -76,10 +76,24 @@ class Feedback:
     def picture_loss(cls, ssrc: int, media_ssrc: int) -> Self:
         return cls(True, _PLI, ssrc, media_ssrc)
 
+    @classmethod
+    def nack(cls, ssrc: int, media_ssrc: int, body: bytes) -> Self:
+        """Internal."""
+        return cls(False, _NACK, ssrc, media_ssrc, body)
+
     @property
     def wants_key_frame(self) -> bool:
         """A picture loss indication, or a full intra request (RFC 5104 §4.3.1)."""
         return self.payload_specific and self.format in (_PLI, _FIR)
+
+    @property
+    def key_frame_ssrcs(self) -> tuple[int, ...]:
+        """Internal: the streams that it wants a key frame of. A FIR names them in its body."""
+        if self.wants_key_frame and self.format == _FIR:
+            return tuple(
+                int.from_bytes(self.body[at : at + 4]) for at in range(0, len(self.body), 8)
+            )
+        return (self.media_ssrc,) if self.wants_key_frame else ()
 
     @property
     def lost(self) -> tuple[int, ...]:

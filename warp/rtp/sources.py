@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from warp.rtp.packet import RtpPacket
+from warp.rtp.repair import Losses
 from warp.rtp.rtcp import ReportBlock, SenderReport
 
 _MASK = 0xFFFFFFFF
@@ -54,13 +55,18 @@ class Outbound:
     _used: int = field(default=0, repr=False)
     """Bit n is set if `sequence - n` has been sent."""
     _reported: int = field(default=0, repr=False)
+    resent: int = 0
+    """Packets sent again, at the peer's request."""
+    rtx_sequence: int = field(default=0, repr=False)
+    """Internal."""
 
     def number_frame(self, samples: int, now: float, talkspurt: bool = False) -> bool:
         """Advance to the next frame. Returns whether it ends a silence (RFC 3551 §4.1)."""
         step = self._duration
         late = now - self._stamped - step / self.clock_rate
         pause = _MARKED_PAUSE if talkspurt else _PAUSE
-        resumed = self.packets > 0 and (late > pause or self._source is not None)
+        # A frame of no duration is part of a picture, whose packets share one timestamp.
+        resumed = self.packets > 0 and ((late > pause and step > 0) or self._source is not None)
         if resumed:
             step = self._elapsed(now)
         self._stamped = (
@@ -131,13 +137,17 @@ class Inbound:
     _reported: tuple[int, int] = field(default=(0, 0), repr=False)
     """Packets received and lost at the last report."""
     _sender_report: tuple[int, float] | None = field(default=None, repr=False)
+    repaired: int = 0
+    """Packets that came as retransmissions. They still count as lost (RFC 4588 §6.1)."""
+    losses: Losses | None = field(default=None, repr=False)
+    """Internal."""
 
     @property
     def lost(self) -> int:
         return self._highest - self._first + 1 - self.packets if self.packets else 0
 
     def count(self, packet: RtpPacket, now: float) -> None:
-        ahead = _signed16(packet.sequence - self._highest)
+        ahead = (packet.sequence - self._highest + 0x8000 & 0xFFFF) - 0x8000
         if not self.packets:
             self._first = self._highest = packet.sequence
         elif ahead > _MAX_DROPOUT:

@@ -15,7 +15,7 @@ from functools import partial
 
 from warp.events import MediaReceived, ReportsReceived
 from warp.ice import Pair
-from warp.rtp import RtpPacket, Srtp, Streams
+from warp.rtp import CallStats, RtpPacket, Srtp, Streams
 from warp.rtp.history import History
 from warp.transport import Transport
 from warp.wire import Address, Datagram, Entropy
@@ -28,7 +28,15 @@ _new = tuple.__new__
 
 
 class MediaPlane:
-    __slots__ = ("_milestones", "_numbered", "_srtp", "_transport", "streams")
+    __slots__ = (
+        "_milestones",
+        "_numbered",
+        "_srtp",
+        "_transport",
+        "bytes_received",
+        "bytes_sent",
+        "streams",
+    )
 
     def __init__(
         self,
@@ -37,7 +45,9 @@ class MediaPlane:
         cname: str = "",
         entropy: Entropy = os.urandom,
     ) -> None:
-        self.streams = Streams(cname, entropy)
+        self.streams = Streams(cname, entropy, transport.rtt)
+        self.bytes_sent = self.bytes_received = 0
+        """Of the call's datagrams. The session adds those that do not pass here."""
         self._transport = transport
         self._milestones = milestones
         self._srtp: Srtp | None = None
@@ -59,6 +69,7 @@ class MediaPlane:
         if packet is None:
             transport.dropped += 1
             return False, False
+        self.bytes_received += len(data)
         settled = transport.on_traffic(pair, now)
         if rtcp:
             return self.take_rtcp(packet, now), False
@@ -74,43 +85,58 @@ class MediaPlane:
         return MediaReceived(*media)
 
     def take_rtcp(self, packet: bytes, now: float) -> ReportsReceived:
-        return ReportsReceived(self.streams.receive_rtcp(packet, now))
+        event = ReportsReceived(self.streams.receive_rtcp(packet, now))
+        for data, protected in self.streams.poll_resends():
+            if srtp := self._writable(early=False):
+                self._transport.send_protected(data if protected else srtp.protect_rtp(data))
+        return event
+
+    def stats(self) -> CallStats:
+        sources, rtt = self.streams.inbound.values(), self._transport.rtt
+        reported = (s.rtt for s in self.streams.outbound.values() if s.rtt is not None)
+        return CallStats(
+            rtt=min(reported, default=rtt.smoothed if rtt.measured else None),
+            bytes_sent=self.bytes_sent,
+            bytes_received=self.bytes_received,
+            packets_received=sum(source.packets for source in sources),
+            packets_lost=sum(max(source.lost, 0) for source in sources),
+            jitter=max((source.jitter for source in sources), default=0.0),
+        )
 
     def settled(self) -> Pair | None:
         """The path, if a packet on it would leave nothing to poll."""
         return None if self.streams.due is None else self._transport.settled()
 
-    def send_frame(
-        self,
-        mid: str,
-        payload: bytes,
-        now: float,
-        samples: int | None,
-        marker: bool,
-        early: bool,
-        queue: bool = False,
-    ) -> Datagram | bool:
-        """The datagram, if it may leave at once and `queue` does not forbid it; then there is
-        nothing to poll. Otherwise whether the frame was queued."""
+    def seal_frame(
+        self, mid: str, payload: bytes, now: float, samples: int | None, marker: bool
+    ) -> Datagram | None:
+        """The frame's datagram, if it may leave at once; then there is nothing to poll."""
         streams, srtp = self.streams, self._srtp
         # The first packet after a report sets the timer, which the driver learns by polling.
-        path = None if queue or streams.due is None else self._transport.settled()
-        if not (path and srtp) and not (srtp := self._writable(early)):
-            return False
+        if streams.due is None or srtp is None or (path := self._transport.settled()) is None:
+            return None
         packet = streams.send_frame(mid, payload, now, samples=samples, marker=marker)
         if packet is None:
-            return False
-        if path:
-            return _new(Datagram, (now, path.local, path.remote, srtp.protect_rtp(packet)))
-        self._transport.send_protected(srtp.protect_rtp(packet), early=early)
-        return True
+            return None
+        data = self._protect(srtp, packet) if streams.unsealed else srtp.protect_rtp(packet)
+        self.bytes_sent += len(data)
+        return _new(Datagram, (now, path.local, path.remote, data))
+
+    def send_frame(
+        self, mid: str, payload: bytes, now: float, samples: int | None, marker: bool, early: bool
+    ) -> bool:
+        srtp = self._writable(early)
+        data = srtp and self.streams.send_frame(mid, payload, now, samples=samples, marker=marker)
+        if srtp and data:
+            self._transport.send_protected(self._protect(srtp, data), early=early)
+        return bool(data)
 
     def send_packet(self, mid: str, packet: RtpPacket, now: float, early: bool) -> bool:
         srtp = self._writable(early)
-        data = self.streams.send_packet(mid, packet, now) if srtp else None
+        data = srtp and self.streams.send_packet(mid, packet, now)
         if srtp and data:
-            self._transport.send_protected(srtp.protect_rtp(data), early=early)
-        return data is not None
+            self._transport.send_protected(self._protect(srtp, data), early=early)
+        return bool(data)
 
     def send_rtcp(self, packet: bytes, early: bool = False) -> bool:
         if srtp := self._writable(early):
@@ -134,8 +160,14 @@ class MediaPlane:
         return self.streams.due if self._transport.connected else None
 
     def handle_timeout(self, now: float) -> None:
-        if self._transport.connected and (report := self.streams.poll_rtcp(now)):
+        while self._transport.connected and (report := self.streams.poll_rtcp(now)):
             self.send_rtcp(report)
+
+    def _protect(self, srtp: Srtp, packet: bytes) -> bytes:
+        data = srtp.protect_rtp(packet)
+        if kept := self.streams.unsealed:
+            kept.protected, self.streams.unsealed = data, None
+        return data
 
     def _writable(self, early: bool) -> Srtp | None:
         transport = self._transport

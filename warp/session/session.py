@@ -37,7 +37,7 @@ from warp.parameters import (
     Identity,
 )
 from warp.reason import Closed, Reason, StateError
-from warp.rtp import RtpPacket
+from warp.rtp import CallStats, RtpPacket
 from warp.rtt import RttEstimator
 from warp.session.data import DataPlane, Phase
 from warp.session.early import mark_early
@@ -160,6 +160,11 @@ class Session:
             zero_rtt=bool(connection and connection.early_data_accepted),
         )
 
+    @property
+    def stats(self) -> CallStats:
+        """The round trip, loss, jitter and bytes so far. `streams.stats(mid)` has a section's."""
+        return self.media.stats()
+
     def add_media(
         self, kind: str, direction: Direction = "sendrecv", codecs: Sequence[Codec] | None = None
     ) -> str:
@@ -265,7 +270,7 @@ class Session:
     ) -> bool:
         """Send one encoded frame, such as an Opus packet. Returns False if it had to be dropped:
         media is not queued for a call that is not ready or a section that does not send."""
-        return bool(self.media.send_frame(mid, payload, now, samples, marker, early, queue=True))
+        return self.media.send_frame(mid, payload, now, samples, marker, early)
 
     def send_packet(self, mid: str, packet: RtpPacket, now: float, *, early: bool = False) -> bool:
         """Like `send_frame`, for a packet that the caller has made or is forwarding."""
@@ -303,6 +308,7 @@ class Session:
                 self._events.append(result)
             return bool(result)
         accepted = self.transport.receive(data, remote, local, now)
+        self.media.bytes_received += len(data)
         self._take_transport_events(now)
         return accepted
 
@@ -333,9 +339,7 @@ class Session:
         self, mid: str, payload: bytes, now: float, samples: int | None, marker: bool = False
     ) -> Datagram | None:
         """The like for `send_frame`: the datagram to send, or None if `send_frame` must decide."""
-        media = self.media
-        sent = media.settled() and media.send_frame(mid, payload, now, samples, marker, False)
-        return sent if isinstance(sent, Datagram) else None
+        return self.media.seal_frame(mid, payload, now, samples, marker)
 
     def poll_event(self) -> SessionEvent | None:
         if self._data.stale and not self._events:
@@ -346,11 +350,12 @@ class Session:
         transport = self.transport
         if transport.first_flight:
             self._data.transmit_first(transport.first_flight, now)
-        if datagram := transport.poll_transmit(now):
-            return datagram
-        if self._data.stale and transport.ready and self._send_sctp(now):
-            return transport.poll_transmit(now)
-        return None
+        datagram = transport.poll_transmit(now)
+        if datagram is None and self._data.stale and transport.ready and self._send_sctp(now):
+            datagram = transport.poll_transmit(now)
+        if datagram:
+            self.media.bytes_sent += len(datagram.payload)
+        return datagram
 
     def next_deadline(self) -> float | None:
         deadline = self.transport.next_deadline()

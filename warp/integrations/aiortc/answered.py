@@ -86,6 +86,8 @@ class Answered:
                 for ssrc in section.ssrcs[:1]:
                     transceiver.sender._ssrc = ssrc
                     transceiver.receiver._set_rtcp_ssrc(ssrc)
+                for _, rtx_ssrc in section.rtx_ssrcs:
+                    transceiver.sender._rtx_ssrc = rtx_ssrc
             else:
                 await transceiver.stop()
         await self.pc.setLocalDescription()
@@ -100,7 +102,7 @@ def _as_agreed(offer: Description, answer: Description) -> Description:
     sections: list[MediaSection | DataSection] = []
     for asked, given in zip(offer.sections, answer.sections, strict=True):
         if isinstance(asked, MediaSection) and isinstance(given, MediaSection):
-            asked = dataclasses.replace(asked, codecs=given.codecs)
+            asked = dataclasses.replace(asked, codecs=given.codecs, extensions=given.extensions)
         if not given.rejected:
             sections.append(dataclasses.replace(asked, sharing="shared"))
     active = answer.transport.setup == "active"

@@ -1,13 +1,13 @@
 """A call's media tracks, as an application reads and writes them."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING
 
 from warp.aio.errors import CallEnded
 from warp.aio.inbox import Inbox
 from warp.parameters import Codec
 from warp.reason import Reason
-from warp.rtp import RtpPacket
+from warp.rtp import RtpPacket, TrackStats
 
 if TYPE_CHECKING:
     from warp.aio.call import Call
@@ -19,14 +19,18 @@ _TRACK_ENDED = Reason("track-ended", "the media section was stopped or declined"
 class Track:
     """One media section, both ways. `async for` gives its RTP packets as they arrive.
 
-    Media is not worth waiting for: if the application falls behind, the oldest packets go.
+    One that was lost and sent again comes after those that overtook it. `warp.audio.Audio` turns
+    a track into PCM. Media is not worth waiting for: if the application falls behind, the oldest
+    packets go.
     """
 
-    __slots__ = ("_call", "_inbox", "kind", "mid")
+    __slots__ = ("_call", "_inbox", "kind", "mid", "on_key_frame_request")
 
     def __init__(self, call: "Call", mid: str, kind: str) -> None:
         self.mid = mid
         self.kind = kind
+        self.on_key_frame_request: Callable[[], object] | None = None
+        """Runs when the peer cannot decode our video until it gets a key frame."""
         self._call = call
         self._inbox: Inbox[RtpPacket] = Inbox(_MAX_UNREAD_PACKETS)
 
@@ -36,6 +40,11 @@ class Track:
         agreement = self._call.session.agreement
         sections = agreement.media if agreement and self._agreed else ()
         return next((media.codecs for media in sections if media.mid == self.mid), ())
+
+    @property
+    def stats(self) -> TrackStats:
+        """The round trip, loss, jitter and bytes so far."""
+        return self._call.session.streams.stats(self.mid) if self._agreed else TrackStats()
 
     def send(
         self,
@@ -49,11 +58,12 @@ class Track:
 
         `samples` is its duration in clock ticks, which an Opus packet itself tells.
         """
-        if not self._agreed:
+        call = self._call
+        if call._tracks.get(self.mid) is not self:
             return False
-        port, session = self._call.port, self._call.session
+        port, session = call.port, call.session
         now = port.now()
-        if datagram := session.seal_frame(self.mid, payload, now, samples, marker):
+        if datagram := session.media.seal_frame(self.mid, payload, now, samples, marker):
             port.send(datagram)
             return True
         port.wake(session)
