@@ -279,7 +279,7 @@ class Client:
 
     def _forget(self, call: ClientCall) -> None:
         """One that has lost messages stays, so that closing the client can say so."""
-        if not call.session.undelivered or len(self._calls) > _MAX_KEPT:
+        if not call.undelivered or len(self._calls) > _MAX_KEPT:
             self._calls.discard(call)
 
     async def _withdraw(self, request: "asyncio.Task[Reply]", held: _Held | None) -> None:
@@ -334,6 +334,7 @@ class Client:
         port = await aio.Port.open(self._hosts)
         self._ports.add(port)
         port.observe = self._observe
+        port.follow_addresses()
         session = Session(self._config, certificate=self._certificate, keylog=self._keylog)
         call = ClientCall(port, session)
         call.add_close_callback(lambda _: self._closed or self._spawn(self._release(port)))

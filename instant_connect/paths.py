@@ -34,6 +34,7 @@ class Paths:
         self._answer = answer
         self._location = location
         self._relayed = False
+        call.keep_path(self._restart if location else None)
         if servers:
             call.port.spawn(self._relay_if_needed(servers))
 

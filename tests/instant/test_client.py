@@ -13,6 +13,7 @@ from instant_connect.http.remote import Remote
 from tests.instant.running import running, until
 from tests.instant.samples import KEYS, OFFER, claim, packet
 from warp import sdp
+from warp.aio import CallEnded
 from warp.config import Config
 from warp.ice import make_candidate
 
@@ -200,6 +201,16 @@ async def test_what_was_sent_arrives_however_either_side_leaves(instant):
     async with running(application, routes) as run, run.client(instant=instant) as client:
         await client.ready()
         assert [message async for message in (await client.connect()).channel] == ["closed today"]
+
+
+async def test_leaving_the_client_says_if_messages_were_lost():
+    async with running() as run:
+        with pytest.raises(CallEnded):
+            async with run.client() as client:
+                call = await client.connect()
+                run.calls[0].abort()
+                call.channel.send_nowait("too late")
+                await until(lambda: call.reason)
 
 
 async def test_an_applications_exception_ends_only_its_call(caplog):

@@ -54,6 +54,7 @@ async def test_after_a_crash_unused_tickets_work_and_dead_calls_stay_dead(config
     async with running(keys=KEYS) as run, run.client(config=config) as client:
         await client.ready()
         dead = await client.connect()
+        dead.keep_path(None)  # Like a client that only keeps checking.
         await client.ready()
         await asyncio.sleep(2)
         [(host, number)] = run.server.port.addresses

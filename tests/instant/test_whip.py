@@ -1,5 +1,6 @@
 """WHIP's PATCH and Link headers (RFC 9725), and offers as OpenAI's clients send them."""
 
+import asyncio
 import base64
 import hmac
 import time
@@ -11,6 +12,7 @@ from instant_connect import signalling_app
 from instant_connect.http import fragments
 from instant_connect.http.ice_servers import read_links
 from instant_connect.tickets.route import Route, read_hint
+from tests.aio.helpers import now
 from tests.clock import virtual
 from tests.instant.running import running
 from tests.instant.samples import OFFER, OFFER_TEXT
@@ -69,6 +71,39 @@ async def test_a_restart_gets_routable_credentials_and_may_be_repeated():
             assert (await patch(run, location, fragment("abcd") + CANDIDATE, tag)).status == status
         await call.channel.send("the old path still carries the call")
         assert "old path" in [await call.channel.receive() for _ in range(2)][1]
+
+
+@pytest.mark.parametrize("instant", [True, False])
+@virtual
+async def test_the_client_restarts_by_itself_and_loses_nothing(instant):
+    async with running() as run, run.client(instant=instant) as client:
+        await client.ready()
+        call = await client.connect()
+        assert await call.channel.receive() == "hello"
+        port = run.server.port
+        for turn, host in enumerate(("127.0.0.2", "127.0.0.3"), 1):
+            # Only a restart can tell the client of this address.
+            port.add_link(port.candidates.pop().address, lambda *_: None)
+            port.bind(host)
+            for number in range(50):
+                await call.channel.send(f"{number}")
+            assert [await call.channel.receive() for _ in range(50)] == [*map(str, range(50))]
+            assert call.session.transport.path.remote[0] == host
+            assert run.metric("warp_requests_total", route="call", status="200") >= turn
+            await asyncio.sleep(60)
+        assert (len(run.calls), call.reason) == (1, None)
+
+
+@virtual
+async def test_a_call_that_the_server_has_lost_ends_soon():
+    async with running() as run, run.client() as client:
+        call = await client.connect()
+        await call.channel.receive()
+        run.server.port.send = lambda datagram: None
+        run.calls[0].abort()
+        began = now()
+        assert (await call.wait_closed()).code == "call-gone"
+        assert now() - began < 10
 
 
 async def test_turn_servers_come_with_short_lived_credentials():
