@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from instant_connect.tickets.keys import KeyFile, KeyFileError, Keys
     from instant_connect.tickets.route import Route
     from instant_connect.tickets.ticket import DoesNotFit, Issuer, Refused, Ticket
+    from instant_connect.workers import worker
 
 __all__ = [
     "Admission",
@@ -40,6 +41,7 @@ __all__ = [
     "Ticket",
     "signalling_app",
     "signalling_asgi",
+    "worker",
 ]
 
 _MODULES = {
@@ -49,6 +51,7 @@ _MODULES = {
     "http.ratelimit": ("RateLimit",),
     "server": ("Answer", "Grant", "Server", "ServerCall"),
     "tickets.route": ("Route",),
+    "workers": ("worker",),
     "http.asgi": ("signalling_asgi",),
     "http.signalling": ("signalling_app",),
     "tickets.ticket": ("DoesNotFit", "Issuer", "Refused", "Ticket"),

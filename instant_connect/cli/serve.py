@@ -18,7 +18,7 @@ from typer import Option
 from instant_connect.cli import options
 from instant_connect.cli.ports import ServePort
 from instant_connect.echo import echo
-from instant_connect.http.signalling import signalling_app
+from instant_connect.http.signalling import private_metrics, signalling_app
 from instant_connect.server import Server
 from instant_connect.sim import warm_up
 from instant_connect.tickets.admission import Capacity
@@ -62,6 +62,7 @@ def serve(
         bool, Option("--public-metrics", help="Give /metrics to public addresses too.")
     ] = False,
     max_calls: Annotated[int, Option(min=1)] = Capacity().calls,
+    max_memory: options.MaxMemory = options.DEFAULT_MAX_MEMORY,
     ticket_lifetime: options.TicketLifetime = DEFAULT_LIFETIME,
     survive_restart: Annotated[
         bool, Option(help="Honour tickets from before a restart, though they may have been used.")
@@ -96,6 +97,7 @@ def serve(
         async with AsyncExitStack() as stack:
             port = await _open_port(host, http_port if udp_port is None else udp_port, advertise)
             port.delay = add_rtt / 1000
+            port.budget.limit = max_memory << 20
             await stack.enter_async_context(port)
             server = Server(
                 port,
@@ -154,20 +156,12 @@ async def _run_app(
     if delay:
         application.middlewares.append(distant)
     if not public_metrics:
-        application.middlewares.append(_private_metrics)
+        application.middlewares.append(private_metrics)
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
     assert runner.server
     return runner.server
-
-
-@web.middleware
-async def _private_metrics(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Whoever may call over TCP reaches this port, and so passes any proxy that hides metrics."""
-    if request.path == "/metrics" and ipaddress.ip_address(request.remote or "::").is_global:
-        raise web.HTTPForbidden(text="metrics are for private addresses; see --public-metrics\n")
-    return await handler(request)
 
 
 def _tls(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:

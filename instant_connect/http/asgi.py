@@ -80,7 +80,8 @@ class _Application:
             response = await _respond(resource, request)
             status = response.status
         finally:
-            self._handlers.count(resource.name if resource else None, request.method, status)
+            if resource and status != 405:
+                self._handlers.count(resource.name, request.method, status)
         common = self._handlers.guard.response_headers(path, request.headers.get("Origin", ""))
         headers = {"Vary": "Origin", **common, **response.headers}
         if response.content_type:

@@ -1,5 +1,6 @@
 """The routes as an aiohttp application."""
 
+import ipaddress
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from typing import Any
@@ -79,6 +80,14 @@ def signalling_app(
             for each in (method, hdrs.METH_HEAD) if method == hdrs.METH_GET else (method,):
                 resource.add_route(each, partial(_handle, handler))
     return app
+
+
+@web.middleware
+async def private_metrics(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """For a port that takes calls over TCP, and so has no proxy to hide them."""
+    if request.path == "/metrics" and ipaddress.ip_address(request.remote or "::").is_global:
+        raise web.HTTPForbidden(text="metrics are given only to private addresses\n")
+    return await handler(request)
 
 
 async def _handle(
