@@ -5,7 +5,7 @@ FUZZ_SECONDS ?= 600
 PYTEST_ARGS ?= --numprocesses 3 --dist loadfile
 SLOW_ARGS ?= --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-slow lint fuzz clean
+.PHONY: demo test test-slow test-frameworks lint fuzz clean
 
 demo: $(VENV)/.base
 	@$(BIN)/warp demo
@@ -18,6 +18,11 @@ test: $(VENV)/.dev
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest -m slow $(SLOW_ARGS)
 
+# Pipecat and FastRTC are large and pin much, so each has a venv of its own.
+test-frameworks: $(VENV)-pipecat/.ready $(VENV)-fastrtc/.ready
+	$(VENV)-pipecat/bin/pytest tests/frameworks/test_pipecat.py
+	$(VENV)-fastrtc/bin/pytest tests/frameworks/test_fastrtc.py
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -28,7 +33,7 @@ fuzz: $(VENV)/.fuzz
 	$(BIN)/python -m fuzz --seconds $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 clean:
-	rm -rf $(VENV) build dist
+	rm -rf $(VENV) $(VENV)-pipecat $(VENV)-fastrtc build dist
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -39,6 +44,12 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@
+
+$(VENV)-%/.ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
+		--editable '.[$*,aiortc,audio]' hypothesis pytest pytest-asyncio pytest-timeout
 	@touch $@
 
 $(VENV)/.fuzz: $(VENV)/.dev

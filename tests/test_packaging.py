@@ -128,7 +128,14 @@ def test_the_server_has_its_page_and_what_that_loads(site):
 
 
 @pytest.mark.parametrize(
-    "module", ["warp.integrations.aiortc", "warp.integrations.scapy", "instant_connect.aiortc"]
+    "module",
+    [
+        "warp.integrations.aiortc",
+        "warp.integrations.scapy",
+        "instant_connect.aiortc",
+        "instant_connect.integrations.fastrtc",
+        "instant_connect.integrations.pipecat",
+    ],
 )
 def test_an_integration_says_which_extra_it_needs(site, module):
     errors, extra = run(site, f"import {module}", status=1), module.rpartition(".")[2]
