@@ -51,6 +51,10 @@ class ServerCall(aio.Call):
         """Whether a ticket started it."""
         self.context = context
         self.started = port.now()
+        self.role = "primary"
+        """With the next two, for an application that also runs in a `Backend`."""
+        self.give_state: Callable[[], object] | None = None
+        self.take_state: Callable[[str], object] | None = None
 
     @property
     def milestones(self) -> Mapping[str, float]:

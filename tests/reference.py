@@ -33,6 +33,7 @@ PUBLIC = [
     "warp.integrations.aiortc",
     "instant_connect",
     "instant_connect.aiortc",
+    "instant_connect.backend",
     "instant_connect.sim",
     "warp.ice",
     "warp.sctp",
@@ -46,7 +47,7 @@ PUBLIC = [
     "interop.plot",
     "warp",
 ]
-_MADE_FOR_YOU = {"Channel", "Track", "Playback", "Port"}
+_MADE_FOR_YOU = {"BackendCall", "Channel", "Track", "Playback", "Port"}
 _INTERNAL = {"Transport.settled", "Endpoint.owner"}
 _UNLISTED = "Internal"
 """A member whose docstring starts so serves other layers, and is no promise."""

@@ -1,1 +1,6 @@
-"""The backend protocol, which carries a call between a transceiver and an application."""
+"""The application's end of the backend protocol, which carries calls from a transceiver."""
+
+from instant_connect.backend.call import BackendCall
+from instant_connect.backend.server import Backend
+
+__all__ = ["Backend", "BackendCall"]

@@ -11,7 +11,7 @@ import json
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from warp.rtp import opus_samples
 from warp.wire import DecodeError
@@ -19,6 +19,8 @@ from warp.wire import DecodeError
 EVENTS = "warp-events.v1"
 AUDIO = "warp-audio.v1"
 """The WebSocket subprotocols, which carry the version."""
+REVISION = 2
+"""What `start` says of the transceiver. Each revision adds to the last, and takes nothing away."""
 
 MAX_EVENT = 2 << 20
 """Room for the largest data-channel message, even if JSON escapes every character."""
@@ -29,6 +31,8 @@ MAX_STATE = 1 << 16
 
 INPUT = struct.Struct("!BHI")
 """Before a frame from the client: its kind, RTP sequence number and RTP timestamp."""
+
+Role = Literal["primary", "standby", "shadow"]
 
 
 class Input(IntEnum):
@@ -47,6 +51,7 @@ class Output(IntEnum):
     END = 3
     CLEAR = 4
     MARK = 5
+    KEPT_FRAME = 6
 
 
 @dataclass(slots=True)
@@ -54,6 +59,8 @@ class OutputFrame:
     payload: bytes
     samples: int
     early: bool
+    kept: bool = False
+    """It is never skipped to catch up."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +79,9 @@ class Start:
     context: bytes
     client: str | None
     audio: bool
+    revision: int = 1
+    max_message: int = MAX_EVENT
+    """The client's limit in bytes; 0 if the call has no data section."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +89,7 @@ class ChannelAdded:
     channel: int
     label: str
     protocol: str
+    request: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +100,8 @@ class Verified:
     dtls_version: str | None
     group: str | None
     post_quantum: bool
+    psk: bool | None = None
+    zero_rtt: bool | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +109,7 @@ class Received:
     channel: int
     live: bool
     message: str | bytes
+    early: bool | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,17 +135,23 @@ class NotHandedOver:
 @dataclass(frozen=True, slots=True)
 class Error:
     message: str
+    request: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Ended:
     reason: str
     message: str
+    error: bool | None = None
+    remote: bool = False
+    messages: int | None = None
+    """How many of this link's were taken for the client."""
 
 
 @dataclass(frozen=True, slots=True)
 class Accept:
     audio_url: str | None = None
+    live: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,6 +159,27 @@ class Send:
     channel: int
     message: str | bytes
     early: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class OpenChannel:
+    request: int
+    label: str = ""
+    protocol: str = ""
+    channel: int | None = None
+    ordered: bool = True
+    max_retransmits: int | None = None
+    max_lifetime_ms: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class CloseChannel:
+    channel: int
+
+
+@dataclass(frozen=True, slots=True)
+class HangUp:
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,7 +210,7 @@ Event = (
     | Error
     | Ended
 )
-Command = Accept | Send | HandOver | Ready | Released
+Command = Accept | Send | OpenChannel | CloseChannel | HangUp | HandOver | Ready | Released
 
 _EVENTS: dict[str, type[Event]] = {
     "start": Start,
@@ -187,6 +228,9 @@ _EVENTS: dict[str, type[Event]] = {
 _COMMANDS: dict[str, type[Command]] = {
     "accept": Accept,
     "message": Send,
+    "open_channel": OpenChannel,
+    "close_channel": CloseChannel,
+    "hang_up": HangUp,
     "handover": HandOver,
     "ready": Ready,
     "released": Released,
@@ -195,7 +239,7 @@ _TYPES = {kind: name for name, kind in (*_EVENTS.items(), *_COMMANDS.items())}
 _CONTENT = str | bytes
 """A field of this type travels as either `text` or `data`."""
 _NOUNS = {int: "a whole number", str: "a string", bool: "true or false"}
-_FRAME, _EARLY_FRAME = int(Output.FRAME), int(Output.EARLY_FRAME)
+_FRAME, _EARLY_FRAME, _KEPT_FRAME = map(int, (Output.FRAME, Output.EARLY_FRAME, Output.KEPT_FRAME))
 
 T = TypeVar("T", Event, Command)
 
@@ -204,6 +248,8 @@ def encode(message: Event | Command) -> bytes:
     members: dict[str, object] = {"type": _TYPES[type(message)]}
     for field in dataclasses.fields(message):
         name, value = field.name, getattr(message, field.name)
+        if value is None and field.default is None:
+            continue
         if field.type == _CONTENT:
             name = "text" if isinstance(value, str) else "data"
         members[name] = base64.b64encode(value).decode() if isinstance(value, bytes) else value
@@ -231,10 +277,10 @@ def decode_event(text: str | bytes) -> Event | None:
 def decode_audio(data: bytes) -> OutputFrame | Mark | Output:
     """A frame, a mark, `Output.END` or `Output.CLEAR`."""
     kind, body = data[0] if data else None, data[1:]
-    if kind == _FRAME or kind == _EARLY_FRAME:  # noqa: SIM109
+    if kind == _FRAME or kind == _KEPT_FRAME or kind == _EARLY_FRAME:  # noqa: SIM109
         if len(body) > MAX_FRAME:
             raise DecodeError(f"a frame may have {MAX_FRAME} bytes, and this has {len(body)}")
-        return OutputFrame(body, opus_samples(body), kind == _EARLY_FRAME)
+        return OutputFrame(body, opus_samples(body), kind == _EARLY_FRAME, kind != _FRAME)
     if kind == Output.MARK and len(body) <= MAX_MARK:
         return Mark(body.decode(errors="replace"))
     if kind in (Output.END, Output.CLEAR) and not body:
@@ -244,7 +290,7 @@ def decode_audio(data: bytes) -> OutputFrame | Mark | Output:
 
 def _object(text: str | bytes) -> dict[str, Any]:
     try:
-        members = json.loads(text)
+        members = json.loads(text if isinstance(text, str) else text.decode())
     except (ValueError, RecursionError):
         raise DecodeError("an event must be JSON") from None
     if not isinstance(members, dict):

@@ -5,27 +5,32 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-import aiohttp
-
 from instant_connect.backend import protocol
-from instant_connect.backend.protocol import Command, HandOver, Input, Released, Send
+from instant_connect.backend.backlog import Allowance
+from instant_connect.backend.protocol import Command, HandOver, HangUp, Input, Released, Role
 from instant_connect.server import ServerCall
-from instant_connect.transceiver.link import CLOSE_TIMEOUT, BackendLink, LinkState, Role
+from instant_connect.transceiver.link import CLOSE_TIMEOUT, LINGER, BackendLink, LinkState
 from instant_connect.transceiver.metrics import TransceiverMetrics
+from instant_connect.transceiver.outbox import ChannelCommand, ChannelOutbox
 from instant_connect.transceiver.pacer import Pacer, Player
 from warp import aio, events
 from warp.reason import Reason
 from warp.rtp import RtpPacket
+from warp.session.early import EarlyMessage
 from warp.wire import format_address
 
 WARM_UP_TIMEOUT = 30.0
 RELEASE_TIMEOUT = 2.0
+SLOW_CLIENT_TIMEOUT = 60.0
+"""How long a client may take no message, once its backend has hung up."""
 
 _LIVE, _COPY = int(Input.LIVE), int(Input.COPY)
+_ANY_SIZE = protocol.MAX_EVENT
 _pack_input = protocol.INPUT.pack
 _HANDED_OVER = Reason("handed-over", "another backend has the call", error=False)
 _NOT_READY = Reason("handover-failed", "the standby did not become ready")
 _BACKEND_LOST = Reason("backend-lost", "the backend could not be reached, or broke its link")
+_UNDELIVERED = Reason("undelivered", "the call ended before all its messages had passed")
 
 
 class HandoverFailed(Exception):
@@ -36,9 +41,9 @@ class HandoverFailed(Exception):
 class Shared:
     """What all the calls of a transceiver use."""
 
-    http: aiohttp.ClientSession
     pacer: Pacer
     metrics: TransceiverMetrics
+    allowance: Allowance
     backends: Callable[[], Mapping[str, str]]
 
 
@@ -50,9 +55,13 @@ class Bridge:
         self._mid = self._track.mid if self._track else None
         self._player = Player(shared.pacer, self._track, lambda: call.session.transport.connected)
         self._tasks = asyncio.TaskGroup()
-        self._channels: dict[int | None, aio.Channel] = {}
+        self._channels: dict[int, aio.Channel] = {}
+        self._outbox = ChannelOutbox(call, self._channels, shared.allowance)
+        self._hanging_up: asyncio.Task[None] | None = None
         self._pumps: set[asyncio.Task[None]] = set()
         self._links: list[BackendLink] = []
+        """Those that get input."""
+        self._running: set[BackendLink] = set()
         self._live: BackendLink | None = None
         """The link whose input is live. The others get copies."""
         self._handover: asyncio.Task[str | None] | None = None
@@ -63,25 +72,38 @@ class Bridge:
 
     @property
     def backend(self) -> str | None:
-        return self._live.backend if self._live else None
+        return self._live.backend if self._live and not self._call.reason else None
 
     async def run(self, shadow: bool) -> None:
-        async with self._tasks:
-            self._make_live(self._open("primary", "primary"))
-            if shadow:
-                self._open("shadow", "shadow")
-            async for channel in self._call.channels():
-                self._channels[channel.id] = channel
-                for link in self._links:
-                    _announce(link, channel)
-                self._pumps.add(pump := self._tasks.create_task(self._pump(channel)))
-                pump.add_done_callback(self._pumps.discard)
-            reason = await self._call.wait_closed()
-            self._player.sources.clear()
-            if self._pumps:  # The client's last messages.
-                await asyncio.wait(self._pumps, timeout=CLOSE_TIMEOUT)
-            for link in self._links:
-                link.finish(reason)
+        try:
+            async with self._tasks:
+                self._tasks.create_task(self._outbox.run())
+                self._make_live(self._open("primary", "primary"))
+                if shadow:
+                    self._open("shadow", "shadow")
+                async for channel in self._call.channels():
+                    self._add_channel(channel)
+                await self._finish(await self._call.wait_closed())
+        finally:
+            self._outbox.backlog.clear()
+
+    def has_room(self, link: BackendLink) -> bool:
+        return link.role != "primary" or not self._outbox.backlog.full or bool(self._call.reason)
+
+    def take(self, link: BackendLink, command: Command, size: int) -> None:
+        if link.role != "primary" or self._call.reason:
+            return  # A shadow can run the same program as the primary, and changes nothing.
+        if isinstance(command, ChannelCommand):
+            self._outbox.put(link, command, size)
+        elif isinstance(command, HangUp):
+            self._hang_up(link)
+        elif isinstance(command, HandOver):
+            try:
+                self.hand_over(command.backend)
+            except HandoverFailed as error:
+                link.send_event(protocol.NotHandedOver(str(error)))
+        else:
+            link.refuse("the call is already accepted")
 
     def hand_over(self, backend: str) -> asyncio.Task[str | None]:
         """Begin a handover. The task's result is None, or why it failed later."""
@@ -89,7 +111,7 @@ class Bridge:
             raise HandoverFailed(f"the fleet file has no backend {backend[:80]!r}")
         if self._handover:
             raise HandoverFailed("a handover is under way")
-        if self._call.reason or self._live is None or self._live.closed:
+        if self._call.reason or self._hanging_up or self._live is None or self._live.closed:
             raise HandoverFailed("the call is ending")
         standby = self._open(backend, "standby")
         self._handover = self._tasks.create_task(self._hand_over(self._live, standby))
@@ -98,9 +120,9 @@ class Bridge:
     async def _hand_over(self, old: BackendLink, new: BackendLink) -> str | None:
         with suppress(TimeoutError):
             async with asyncio.timeout(WARM_UP_TIMEOUT):
-                await new.until(lambda: new.ready)
+                await new.until(lambda: new.ready or self._call.reason)
         failure = None
-        if new.ready and not self._call.reason:
+        if new.ready and not (self._call.reason or self._hanging_up):
             await self._switch(old, new)
         else:
             failure = _NOT_READY.message
@@ -118,13 +140,14 @@ class Bridge:
         old.answer = None
         old.send_event(protocol.Release())
         old.end_input()
+        # Its audio may take longer than the answer, if it has sent much that waits to be played.
+        last_frame = self._tasks.create_task(old.output_ended(RELEASE_TIMEOUT))
         with suppress(TimeoutError):
             async with asyncio.timeout(RELEASE_TIMEOUT):
-                await old.until(lambda: isinstance(old.answer, Released) and old.source.ended)
+                await old.until(lambda: isinstance(old.answer, Released))
         state = old.answer.state if isinstance(old.answer, Released) else None
         old.role, new.role = "shadow", "primary"
-        old.end_output()
-        old.finish(_HANDED_OVER)
+        last_frame.add_done_callback(lambda _: old.finish(_HANDED_OVER))
         new.send_event(protocol.Activate(state))
         self._settled.set()
 
@@ -134,11 +157,16 @@ class Bridge:
 
     def _open(self, backend: str, role: Role) -> BackendLink:
         call, url = self._call, self._shared.backends()[backend]
-        link = BackendLink(backend, role, self._player, self._shared.metrics, self._on_command)
-        client, audio = self._client(), self._track is not None
-        link.send_event(
-            protocol.Start(call.id, link.id, role, call.instant, call.context, client, audio)
+        shared, agreement = self._shared, call.session.agreement
+        link = BackendLink(backend, role, self._player, self, shared.metrics, shared.allowance)
+        data = agreement.data if agreement else None
+        start = protocol.Start(
+            *(call.id, link.id, role, call.instant, call.context, self._client()),
+            audio=self._track is not None,
+            revision=protocol.REVISION,
+            max_message=min(data.max_message_size or _ANY_SIZE, _ANY_SIZE) if data else 0,
         )
+        link.send_event(start)
         for channel in self._channels.values():
             _announce(link, channel)
         if call.session.transport.connected:
@@ -148,20 +176,53 @@ class Bridge:
         return link
 
     async def _run_link(self, link: BackendLink, url: str) -> None:
-        await link.run(self._shared.http, url, audio=self._track is not None)
+        self._running.add(link)
+        await link.run(url, audio=self._track is not None)
+        self._running.discard(link)
         self._links = [other for other in self._links if other is not link]
         if link is self._live and self._handover:
             await asyncio.wait([self._handover])  # The standby may yet save the call.
         if link is self._live and link.state is LinkState.FAILED:
             self._call.abort(_BACKEND_LOST)
         elif link is self._live:
-            await self._hang_up()
+            self._hang_up(link)
 
-    async def _hang_up(self) -> None:
-        """Once the client has been sent all the audio and messages that wait for it."""
+    def _hang_up(self, link: BackendLink) -> None:
+        if not self._hanging_up:
+            self._hanging_up = self._tasks.create_task(self._say_farewell(link))
+
+    async def _say_farewell(self, link: BackendLink) -> None:
+        """Hang up once the client has been sent all the audio and messages that wait for it."""
+        await link.output_ended(CLOSE_TIMEOUT)
         while not (self._player.idle or self._call.reason):
             await asyncio.sleep(0.02)
-        await self._call.close()
+        if not await self._outbox.drain(SLOW_CLIENT_TIMEOUT):
+            self._call.abort(_UNDELIVERED)
+        with suppress(aio.CallEnded):  # The backend learns it from `end`.
+            await self._call.close()
+
+    async def _finish(self, reason: Reason) -> None:
+        self._outbox.stop()
+        self._player.sources.clear()
+        for link in self._running:
+            link.end_output()
+            link.resume_commands()
+        for link in self._links:
+            if link.role == "standby" and link is not self._live:
+                link.finish(reason)
+        if self._pumps:  # The client's last messages.
+            await asyncio.wait(self._pumps, timeout=LINGER)
+        cut = any(not pump.done() for pump in self._pumps) or self._outbox.backlog.items
+        for link in self._links:
+            link.finish(_UNDELIVERED if cut and not reason.error else reason)
+
+    def _add_channel(self, channel: aio.Channel) -> None:
+        self._channels[_number(channel)] = channel
+        opener, request = self._outbox.requests.pop(channel, (None, None))
+        for link in self._links:
+            _announce(link, channel, request if link is opener else None)
+        self._pumps.add(pump := self._tasks.create_task(self._pump(channel)))
+        pump.add_done_callback(self._pumps.discard)
 
     async def _pump(self, channel: aio.Channel) -> None:
         number = _number(channel)
@@ -169,11 +230,12 @@ class Bridge:
             while not self._settled.is_set() or (self._live and self._must_wait(self._live)):
                 await self._settled.wait()
                 await self._room()
+            early = isinstance(message, EarlyMessage) or None
             for link in self._links:
-                link.send_event(protocol.Received(number, link is self._live, message))
+                link.send_event(protocol.Received(number, link is self._live, message, early))
             await asyncio.sleep(0)
-        if self._channels.get(channel.id) is channel and not self._call.reason:
-            del self._channels[channel.id]
+        if self._channels.get(number) is channel and not self._call.reason:
+            del self._channels[number]
             for link in self._links:
                 link.send_event(protocol.ChannelRemoved(number))
 
@@ -186,26 +248,6 @@ class Bridge:
             await asyncio.wait([self._handover])
         elif live:
             await live.until(lambda: not live.congested)
-
-    async def _on_command(self, link: BackendLink, command: Command) -> None:
-        if link.role != "primary":
-            return  # A shadow can run the same program as the primary, and changes nothing.
-        try:
-            match command:
-                case Send() if channel := self._channels.get(command.channel):
-                    await channel.send(command.message, early=command.early)
-                case Send():
-                    link.refuse(f"the call has no channel {command.channel}")
-                case HandOver():
-                    self.hand_over(command.backend)
-                case _:
-                    link.refuse("the call is already accepted")
-        except HandoverFailed as error:
-            link.send_event(protocol.NotHandedOver(str(error)))
-        except aio.CallEnded:
-            pass  # The backend could not have known, and is about to be told.
-        except ValueError as error:
-            link.refuse(str(error))
 
     def _on_media(self, mid: str, packet: RtpPacket) -> None:
         if mid == self._mid and packet.payload:
@@ -233,6 +275,8 @@ class Bridge:
                 used.dtls_version,
                 used.group,
                 used.post_quantum,
+                used.psk or None,
+                used.zero_rtt or None,
             )
         )
 
@@ -241,8 +285,9 @@ class Bridge:
         return format_address(path.remote) if path else None
 
 
-def _announce(link: BackendLink, channel: aio.Channel) -> None:
-    link.send_event(protocol.ChannelAdded(_number(channel), channel.label, channel.info.protocol))
+def _announce(link: BackendLink, channel: aio.Channel, request: int | None = None) -> None:
+    info = channel.info
+    link.send_event(protocol.ChannelAdded(_number(channel), info.label, info.protocol, request))
 
 
 def _number(channel: aio.Channel) -> int:

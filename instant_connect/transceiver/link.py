@@ -2,26 +2,27 @@
 
 Each call has its own connections, so a backend that stops reading fills only that call's queues.
 
-    OPENING --accept, and the audio socket--> OPEN --`finish`, or the backend closes--> CLOSING
-    OPENING, OPEN --a socket breaks, or time runs out--> FAILED        CLOSING --> CLOSED
+    DIALLING --accept--> ACCEPTED --the audio socket--> OPEN
+    any of those --`finish`, or the backend closes--> CLOSING --> CLOSED
+    any of those --a socket breaks, or time runs out--> FAILED
 
 Events are queued from the start, and none is taken from CLOSING on. What the backend may do is
 another matter, which its role and `source` decide.
 """
 
 import asyncio
-import logging
+import errno
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
-from typing import Literal
+from typing import Protocol
 
-import aiohttp
 import picows
 from yarl import URL
 
 from instant_connect.backend import protocol
+from instant_connect.backend.backlog import Allowance, Backlog
 from instant_connect.backend.protocol import (
     Accept,
     Command,
@@ -32,74 +33,95 @@ from instant_connect.backend.protocol import (
     Output,
     Ready,
     Released,
+    Role,
 )
-from instant_connect.transceiver.audio import AudioSocket, tls_context
+from instant_connect.backend.websocket import CLEAN, FAILURE, NORMAL, LinkSocket
 from instant_connect.transceiver.metrics import TransceiverMetrics
 from instant_connect.transceiver.pacer import MAX_QUEUED, Player, Source
-from warp.aio.inbox import Inbox, Signal
+from warp.aio import shortage
+from warp.aio.inbox import Signal
 from warp.reason import Reason
 from warp.text import printable
 from warp.wire import DecodeError
 
-Role = Literal["primary", "standby", "shadow"]
-_Socket = aiohttp.ClientWebSocketResponse
-
 CONNECT_TIMEOUT = 10.0
 """For the backend's `accept` and both sockets."""
 CLOSE_TIMEOUT = 2.0
-HEARTBEAT = 20.0
+"""For the audio socket to close after the event socket."""
+LINGER = 30.0
+"""For a backend to read its last events."""
+MAX_INPUT = 100
+"""Frames that wait for a socket which takes no more. A further one replaces the oldest."""
+MAX_FIRST_INPUT = 500
+"""The same until it opens, since a client may begin with all that was said since the click."""
+MAX_AHEAD = 16 << 20
+"""Bytes of audio that are read from a backend while its source is full."""
 EVENTS_HIGH_WATER = 256 << 10
 """With more bytes of events waiting, the client's messages are left unread, which slows it."""
 MAX_EVENTS = 4 << 20
 """With more, the link is given up. Only a copy's reader, or a flood of errors, gets that far."""
 
-_CLEAN = (1000, 0)
-"""Close codes: the normal one, and none at all, which is what JavaScript's `close()` sends."""
-
-log = logging.getLogger(__name__)
-
 
 class LinkState(Enum):
-    OPENING = auto()
+    DIALLING = auto()
+    ACCEPTED = auto()
     OPEN = auto()
     CLOSING = auto()
     CLOSED = auto()
     FAILED = auto()
 
 
-class _Broken(Exception):
-    """The backend broke the protocol, or closed a socket too soon."""
+_WORKING = (LinkState.DIALLING, LinkState.ACCEPTED, LinkState.OPEN)
+
+
+class CommandSink(Protocol):
+    """What takes the backend's commands that are about the call, and not about the link."""
+
+    def has_room(self, link: "BackendLink") -> bool: ...
+    def take(self, link: "BackendLink", command: Command, size: int) -> None: ...
 
 
 class BackendLink:
-    """`on_command` gets the backend's events that are about the call and not about this link."""
-
     def __init__(
         self,
         backend: str,
         role: Role,
         player: Player,
+        commands: CommandSink,
         metrics: TransceiverMetrics,
-        on_command: Callable[["BackendLink", Command], Awaitable[None]],
+        allowance: Allowance,
     ) -> None:
         self.id = secrets.token_hex(12)
         self.backend = backend
         self.role = role
-        self.state = LinkState.OPENING
-        self.source = Source(self.send_event, self._notify)
-        """Its audio, which is discarded until the source is one of the player's."""
+        self.state = LinkState.DIALLING
         self.answer: Ready | Released | None = None
         """The backend's latest word in a handover."""
+        self.messages = 0
+        """How many of the backend's have been taken for the client."""
         self._player = player
+        self._commands = commands
         self._metrics = metrics
-        self._on_command = on_command
-        self._events: Inbox[bytes] = Inbox()
-        self._event_bytes = 0
-        self._audio = AudioSocket(self._take_audio, self._has_room, self._on_dropped)
-        self.send_audio = self._audio.send
-        self._changed = Signal()
-        self._lifetime: asyncio.Timeout | None = None
         self._loop = asyncio.get_running_loop()
+        self._dialled = self._loop.time()
+        self._accept = Accept()
+        self._lifetime: asyncio.Timeout | None = None
+        self._changed = Signal()
+        self._events = LinkSocket(
+            protocol.EVENTS, self._take_event, lambda: commands.has_room(self), self._on_change
+        )
+        self._audio = LinkSocket(
+            protocol.AUDIO,
+            self._take_audio,
+            self._has_room,
+            self._on_change,
+            Backlog(MAX_AHEAD, allowance),
+        )
+        self._events.on_unsent, self._audio.on_unsent = self._bound_events, self._bound_input
+        self.source = Source(self.send_event, self._audio.resume)
+        """Its audio, which is discarded until the source is one of the player's."""
+        self.send_audio = self._audio.send
+        self.resume_commands = self._events.resume
 
     @property
     def closed(self) -> bool:
@@ -112,137 +134,144 @@ class BackendLink:
 
     @property
     def congested(self) -> bool:
-        return self._event_bytes > EVENTS_HIGH_WATER and not self.closed
+        return self._events.unsent_bytes > EVENTS_HIGH_WATER and not self.closed
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait for a condition on this link's state, or for the link to close."""
         while not (condition() or self.closed):
             await self._changed.wait()
 
+    async def output_ended(self, timeout: float) -> None:
+        """Wait for the backend's last frame. The time counts only while none is set aside."""
+        while not (self.source.ended or self.closed):
+            set_aside = bool(self._audio.backlog.items)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    await self.until(lambda: self.source.ended)
+            if not (set_aside or self._audio.backlog.items):
+                self.end_output()
+
     def send_event(self, event: Event) -> None:
-        if self._events.ended:
-            return
-        text = protocol.encode(event)
-        self._event_bytes += len(text)
-        self._events.put(text)
-        if self._event_bytes > MAX_EVENTS:
-            self._fail("it does not read its events")
-            self._close_within(0)
+        if self.state in _WORKING:
+            self._events.send(protocol.encode(event))
 
     def end_input(self) -> None:
         self.send_audio(bytes([Input.END]))
 
-    def refuse(self, why: str) -> None:
+    def end_output(self) -> None:
+        """Play what the source has, and take no more."""
+        if not self.source.ended:
+            self.source.ended = True
+            self._audio.resume()
+            self._player.wake()
+            self._changed.notify()
+
+    def refuse(self, why: str, request: int | None = None) -> None:
         self._metrics.errors.inc()
-        self.send_event(Error(why))
+        self.send_event(Error(why, request))
 
     def finish(self, reason: Reason) -> None:
-        """Send what is queued and then `end`, if the backend takes them soon; then close."""
-        if not self._events.ended:
-            self.send_event(Ended(reason.code, reason.message))
-            self._close_within(CLOSE_TIMEOUT)
+        """Send what is queued and then `end`, if the backend takes them in time; then close."""
+        self.send_event(
+            Ended(reason.code, reason.message, reason.error, reason.remote, self.messages)
+        )
+        self.end_output()
+        if self.state in _WORKING:
+            if self.state is not LinkState.DIALLING:
+                self._limit_life(LINGER)
+            self.state = LinkState.CLOSING
+            self._events.close()
+            self._audio.close()
 
-    async def run(self, http: aiohttp.ClientSession, url: str, audio: bool) -> None:
+    async def run(self, url: str, audio: bool) -> None:
         """Returns when the link has closed, for whatever reason."""
         try:
             with self._metrics.links.labels(self.backend).track_inprogress():
                 async with asyncio.timeout(CONNECT_TIMEOUT) as self._lifetime:
-                    await self._converse(http, URL(url), audio)
-        except* TimeoutError:
-            self._fail(f"it did not accept the call in {CONNECT_TIMEOUT:g} s")
-        except* (_Broken, DecodeError) as errors:
-            self._fail(str(errors.exceptions[0]))
-        except* (aiohttp.ClientError, picows.WSError, OSError, ValueError) as errors:
-            # Their text can hold the URL, and that a secret.
-            error = errors.exceptions[0]
-            detail = getattr(error, "strerror", None) or getattr(error, "status", "")
-            self._fail(f"{type(error).__name__} {detail}")
+                    await self._converse(URL(url), audio)
+        except (picows.WSError, OSError, ValueError) as error:
+            why, self._lifetime = self._explain(error), None
+            self._fail(why)
         finally:
             self._lifetime = None
+            orderly = self.state is LinkState.CLOSING and self._events.close_code in CLEAN
             if self.state is not LinkState.FAILED:
                 self.state = LinkState.CLOSED
-            self._events.end()
+            for socket in self._audio, self._events:
+                socket.abort(NORMAL if orderly else FAILURE)
             self.end_output()
+            self._changed.notify()
 
-    def end_output(self) -> None:
-        """Play what has arrived, and take no more."""
-        self.source.ended = True
-        self._player.wake()
-        self._notify()
-
-    async def _converse(self, http: aiohttp.ClientSession, url: URL, audio: bool) -> None:
-        started = self._loop.time()
-        async with (
-            http.ws_connect(
-                url.update_query(link=self.id),
-                protocols=[protocol.EVENTS],
-                heartbeat=HEARTBEAT,
-                max_msg_size=protocol.MAX_EVENT,
-                timeout=aiohttp.ClientWSTimeout(ws_close=CLOSE_TIMEOUT),
-            ) as events,
-            asyncio.TaskGroup() as tasks,
-        ):
-            workers = [tasks.create_task(self._write_events(events))]
-            first = await events.receive()
-            accept = protocol.decode_command(first.data) if isinstance(first.data, str) else None
-            if not isinstance(accept, Accept):
-                raise _Broken("its first event was not accept")
-            self._metrics.accept.observe(self._loop.time() - started)
-            if audio:
-                url = URL(accept.audio_url) if accept.audio_url else url
-                workers.append(tasks.create_task(self._carry_audio(url)))
-            else:
-                self.source.ended = True
-                self._on_opened()
-            await self._read_events(events)
-            if events.close_code not in _CLEAN:
-                raise _Broken(f"its event socket closed with code {events.close_code}")
-            # A farewell may still be on its way by the other socket.
-            self._close_within(CLOSE_TIMEOUT)
-            await self.until(lambda: self.source.ended)
-            for worker in workers:
-                worker.cancel()
-
-    async def _write_events(self, socket: _Socket) -> None:
-        with suppress(ConnectionError):  # The reader learns why.
-            async for text in self._events:
-                await socket.send_frame(text, aiohttp.WSMsgType.TEXT)
-                self._event_bytes -= len(text)
-                self._notify()
-            await socket.close()
-
-    async def _read_events(self, socket: _Socket) -> None:
-        async for message in socket:
-            if message.type is aiohttp.WSMsgType.ERROR:
-                return
-            try:
-                if not isinstance(message.data, str):
-                    raise DecodeError("an event must be a text message")
-                await self._take(protocol.decode_command(message.data))
-            except DecodeError as error:
-                self.refuse(str(error))
-            await asyncio.sleep(0)  # A flood of events must not keep frames waiting.
-
-    async def _take(self, command: Command) -> None:
-        if isinstance(command, Ready | Released):
-            self.answer = command
+    async def _converse(self, url: URL, audio: bool) -> None:
+        await self._events.connect(url.update_query(link=self.id))
+        await self.until(lambda: self.state is not LinkState.DIALLING or self._events.finished)
+        if self.state is LinkState.DIALLING:
+            self._fail("its first event was not accept")
+        if self.state is LinkState.ACCEPTED and audio:
+            url = URL(self._accept.audio_url) if self._accept.audio_url else url
+            await self._audio.connect(url.update_query(link=self.id))
         else:
-            await self._on_command(self, command)
-        self._notify()
+            self.end_output()
+        if self.state is LinkState.ACCEPTED:
+            self.state = LinkState.OPEN
+            self._limit_life(None)
+            self._changed.notify()
+        await self.until(lambda: self._events.finished)
+        if self.state is LinkState.OPEN:  # A farewell may still be on its way by the other socket.
+            self.state = LinkState.CLOSING
+            await self.output_ended(CLOSE_TIMEOUT)
 
-    async def _carry_audio(self, url: URL) -> None:
-        url = url.update_query(link=self.id)
-        await self._audio.run(url, self._on_opened, lambda: self.until(self._has_room))
-        if self._audio.close_code not in _CLEAN:
-            raise _Broken(f"its audio socket closed with code {self._audio.close_code}")
-        self.end_output()
+    def _explain(self, error: Exception) -> str:
+        """An exception's text can hold the URL, and that a secret."""
+        if self._lifetime and self._lifetime.expired():
+            return f"it did not accept the call in {CONNECT_TIMEOUT:g} s"
+        if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+            shortage.report("descriptors", f"cannot dial a backend: {error.strerror}")
+            self._loop.call_later(1, shortage.clear, "descriptors")
+        status = getattr(getattr(error, "response", None), "status", "")
+        return f"{type(error).__name__} {getattr(error, 'strerror', None) or status}"
 
-    def _on_dropped(self) -> None:
-        if not self.closed:
-            self._metrics.dropped.inc()
+    def _on_change(self) -> None:
+        events, audio = self._events, self._audio
+        name, socket = ("event", events) if events.disconnected else ("audio", audio)
+        if socket.timed_out:
+            self._fail("it does not answer pings")
+        elif socket.disconnected and socket.close_code not in CLEAN:
+            self._fail(f"its {name} socket closed with code {socket.close_code}")
+        if self._audio.finished:
+            self.end_output()
+        self._changed.notify()
+
+    def _take_event(self, data: bytes | None) -> None:
+        try:
+            if data is None:
+                raise DecodeError("an event must be a text message")
+            command = protocol.decode_command(data)
+        except DecodeError as error:
+            if self.state is LinkState.DIALLING:
+                self._fail(str(error))
+            self.refuse(str(error))
+            return
+        if self.state is LinkState.DIALLING:
+            self._take_accept(command)
+        elif isinstance(command, Ready | Released):
+            self.answer = command
+        elif self.state in _WORKING:
+            self._commands.take(self, command, len(data))
+        self._changed.notify()
+
+    def _take_accept(self, command: Command) -> None:
+        if not isinstance(command, Accept):
+            self._fail("its first event was not accept")
+            return
+        self.state, self._accept = LinkState.ACCEPTED, command
+        self._metrics.accept.observe(self._loop.time() - self._dialled)
+        if command.live:
+            self.source.liveness.declare(since=self._dialled)
 
     def _has_room(self) -> bool:
-        return len(self.source.queue) < MAX_QUEUED
+        source = self.source
+        return len(source.queue) < MAX_QUEUED or source.ended
 
     def _take_audio(self, data: bytes | None) -> None:
         source = self.source
@@ -265,31 +294,24 @@ class BackendLink:
                 earlier.queue.clear()
                 if earlier is source:
                     break
+                earlier.ended = True
+                earlier.on_room()
 
-    def _on_opened(self) -> None:
-        if self.state is LinkState.OPENING and self._lifetime and not self._lifetime.expired():
-            self.state = LinkState.OPEN
-            self._lifetime.reschedule(None)
-        self._notify()
+    def _bound_input(self) -> None:
+        if len(self._audio.unsent) > (MAX_INPUT if self._audio.opened else MAX_FIRST_INPUT):
+            self._audio.pop_unsent()
+            self._metrics.dropped.inc()
 
-    def _close_within(self, seconds: float) -> None:
-        self._events.end()
-        if not self.closed:
-            self.state = LinkState.CLOSING
+    def _bound_events(self) -> None:
+        if self._events.unsent_bytes > MAX_EVENTS:
+            self._fail("it does not read its events")
+
+    def _limit_life(self, seconds: float | None) -> None:
         if self._lifetime and not self._lifetime.expired():
-            self._lifetime.reschedule(self._loop.time() + seconds)
+            self._lifetime.reschedule(None if seconds is None else self._loop.time() + seconds)
 
     def _fail(self, why: str) -> None:
-        if self.state in (LinkState.OPENING, LinkState.OPEN):
+        if self.state in _WORKING:
             self.state = LinkState.FAILED
-            self._metrics.failures.labels(self.backend).inc()
-            log.warning("backend %s: %s", self.backend, printable(why))
-
-    def _notify(self) -> None:
-        self._changed.notify()
-
-
-def session() -> aiohttp.ClientSession:
-    """For all of a transceiver's links and requests."""
-    connector = aiohttp.TCPConnector(limit=0, ssl=tls_context())
-    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+            self._limit_life(0)
+            self._metrics.failed(self.backend, printable(why))

@@ -1,22 +1,38 @@
 """What a transceiver adds to its server's metrics. The hot paths keep plain numbers."""
 
 import itertools
-from collections.abc import Iterator
+import logging
+import math
+import time
+from collections.abc import Iterator, Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.utils import floatToGoString
 
+from instant_connect.backend.backlog import Allowance
 from instant_connect.relay.config import Fleet, Watched
 from instant_connect.transceiver.gateway import Gateway
-from instant_connect.transceiver.pacer import LATENESS_BUCKETS, Pacer
+from instant_connect.transceiver.pacer import DELAY_BUCKETS, LATENESS_BUCKETS, Pacer
+
+QUIET = 10.0
+"""Seconds after a warning about a backend in which its further failures are only counted."""
+
+log = logging.getLogger(__name__)
 
 
 class TransceiverMetrics:
     def __init__(
-        self, registry: CollectorRegistry, fleet: Watched[Fleet], gateway: Gateway, pacer: Pacer
+        self,
+        registry: CollectorRegistry,
+        fleet: Watched[Fleet],
+        gateway: Gateway,
+        pacer: Pacer,
+        allowance: Allowance,
     ) -> None:
         self._fleet, self._gateway, self._pacer = fleet, gateway, pacer
+        self._allowance = allowance
+        self._warned: dict[str, float] = {}
         registry.register(self)
 
         def counter(name: str, text: str, *labels: str) -> Counter:
@@ -36,13 +52,31 @@ class TransceiverMetrics:
             registry=registry,
         )
 
+    def failed(self, backend: str, why: str) -> None:
+        self.failures.labels(backend).inc()
+        if time.monotonic() - self._warned.get(backend, -math.inf) > QUIET:
+            self._warned[backend] = time.monotonic()
+            log.warning("backend %s: %s", backend, why)
+
     def collect(self) -> Iterator[Metric]:
-        bounds = map(floatToGoString, LATENESS_BUCKETS)
+        pacer = self._pacer
         yield HistogramMetricFamily(
             "warp_frame_lateness_seconds",
             "How long after it was due each frame left",
-            list(zip(bounds, itertools.accumulate(self._pacer.lateness), strict=True)),
-            self._pacer.total_lateness,
+            _cumulative(LATENESS_BUCKETS, pacer.lateness),
+            pacer.total_lateness,
+        )
+        yield HistogramMetricFamily(
+            "warp_live_delay_seconds",
+            "How long live audio waits here, sampled twice a second in each call",
+            _cumulative(DELAY_BUCKETS, pacer.delays),
+            pacer.total_delay,
+        )
+        yield CounterMetricFamily(
+            "warp_live_frames_skipped", "Frames skipped to catch up after a stall", pacer.skipped
+        )
+        yield GaugeMetricFamily(
+            "warp_backlog_bytes", "What backends have sent far ahead", self._allowance.used
         )
         yield CounterMetricFamily("warp_packets", "Datagrams received", self._gateway.received)
         yield CounterMetricFamily(
@@ -57,3 +91,7 @@ class TransceiverMetrics:
         yield GaugeMetricFamily(
             "warp_config_valid", "0 while an edit is ignored", self._fleet.valid
         )
+
+
+def _cumulative(bounds: Sequence[float], counts: Sequence[int]) -> list[tuple[str, int]]:
+    return list(zip(map(floatToGoString, bounds), itertools.accumulate(counts), strict=True))

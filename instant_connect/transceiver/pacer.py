@@ -2,7 +2,8 @@
 
 A frame is due when the one before it has ended, or on arrival if the call was silent by then.
 Each backend fills a `Source`, and a call plays its sources one after the other, so a handover
-falls between two frames.
+falls between two frames. A stall moves the schedule, and loses nothing; if the source turns out to
+be live (see `liveness`), the frames that keep it behind are then skipped.
 """
 
 import itertools
@@ -15,6 +16,7 @@ from heapq import heappop, heappush
 from typing import Protocol
 
 from instant_connect.backend.protocol import Mark, OutputFrame
+from instant_connect.transceiver.liveness import Liveness
 
 MAX_QUEUED = 1500
 """Frames and marks in a source: 30 s of 20 ms frames."""
@@ -24,6 +26,7 @@ moves, since a longer burst would only overflow the client's jitter buffer."""
 OVERDUE = 0.004
 """This late, frames go ahead of waiting input. Until then they gather, as a batch costs less."""
 LATENESS_BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.5, math.inf)
+DELAY_BUCKETS = (0.02, 0.04, 0.06, 0.1, 0.2, 0.5, 1, 5, math.inf)
 
 _CLOCK_RATE = 48_000
 
@@ -39,6 +42,7 @@ class Source:
     """Called when a full queue has room again."""
     queue: deque[OutputFrame | Mark] = field(default_factory=deque)
     ended: bool = False
+    liveness: Liveness = field(default_factory=Liveness)
 
 
 class Pacer:
@@ -50,6 +54,10 @@ class Pacer:
         self.lateness = [0] * len(LATENESS_BUCKETS)
         """How many frames fell in each bucket."""
         self.total_lateness = 0.0
+        self.delays = [0] * len(DELAY_BUCKETS)
+        """The same for the delay of live sources, each of which is sampled twice a second."""
+        self.total_delay = 0.0
+        self.skipped = 0
         self.overdue = math.inf
         """From this time on, other work should call `hurry`."""
         self._set_timer = set_timer
@@ -106,9 +114,14 @@ class Player:
 
     def put(self, source: Source, item: OutputFrame | Mark) -> None:
         source.queue.append(item)
+        pacer = self._pacer
+        now = pacer.clock()
         if not self._scheduled:
-            self.wake()
-        elif (pacer := self._pacer).overdue < pacer.clock():
+            self._due = max(self._due, now)
+            self.play(now)
+        if type(item) is OutputFrame and source.liveness.arrived(now, item.samples / _CLOCK_RATE):
+            self._catch_up(source, now)
+        if pacer.overdue < now:
             pacer.run()
 
     def wake(self) -> None:
@@ -147,3 +160,26 @@ class Player:
             queue.popleft()
             if len(queue) == MAX_QUEUED - 1:
                 source.on_room()
+
+    def _catch_up(self, source: Source, now: float) -> None:
+        pacer, queue = self._pacer, source.queue
+        queued = sum(item.samples for item in queue if type(item) is OutputFrame) / _CLOCK_RATE
+        if not (verdict := source.liveness.review(now, ends=self._due + queued)):
+            return
+        delay, excess = verdict
+        pacer.delays[bisect_left(DELAY_BUCKETS, delay)] += 1
+        pacer.total_delay += delay
+        if not excess or source is not self.sources[0]:
+            return
+        spared: list[OutputFrame | Mark] = []
+        while queue:
+            item = queue.popleft()
+            if isinstance(item, Mark) or item.kept:
+                spared.append(item)
+            elif (excess := excess - item.samples / _CLOCK_RATE) < 0:
+                spared.append(item)
+                break
+            else:
+                pacer.skipped += 1
+        queue.extendleft(reversed(spared))
+        source.on_room()

@@ -6,9 +6,12 @@ import socket
 from contextlib import AsyncExitStack
 from typing import Any, Self
 
+import aiohttp
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
+from instant_connect.backend.backlog import Allowance
+from instant_connect.backend.websocket import tls_context
 from instant_connect.http.peers import Peers
 from instant_connect.http.signalling import Authorise, signalling_app
 from instant_connect.relay.config import ConfigError, Fleet, Watched, parse_fleet
@@ -68,9 +71,15 @@ class Transceiver:
             udp, self._port, route, lambda: server.issuer.keys.route_keys, self._pacer.hurry
         )
         self._timer: asyncio.TimerHandle | None = None
-        self._http = link.session()
-        metrics = TransceiverMetrics(server.metrics.registry, fleet, self._gateway, self._pacer)
-        self._shared = Shared(self._http, self._pacer, metrics, lambda: fleet.value.backends)
+        self._http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+        )
+        tls_context()  # Now, while no frame waits.
+        allowance = Allowance()
+        metrics = TransceiverMetrics(
+            server.metrics.registry, fleet, self._gateway, self._pacer, allowance
+        )
+        self._shared = Shared(self._pacer, metrics, allowance, lambda: fleet.value.backends)
         self._peers = server.peers = Peers(
             server.issuer,
             self._http,
@@ -154,6 +163,7 @@ class Transceiver:
             config=draw_config(fleet.switches),
             candidates=[make_candidate(a, rank=rank) for rank, a in enumerate(addresses)],
             tickets=tickets and draw(fleet.switches, "tickets"),
+            zero_rtt=draw(fleet.switches, "zero_rtt"),
         )
 
     async def _post_handovers(self, request: web.Request) -> web.Response:
@@ -176,6 +186,7 @@ class Transceiver:
         if self._fleet.refresh():
             log.info("transceiver %s has read %s", self.server.issuer.route, self._fleet.path)
         fleet, server = self._fleet.value, self.server
+        server.zero_rtt = fleet.switches["zero_rtt"] > 0
         self._gateway.direct = not fleet.regions
         server.admission.accepts_tickets = fleet.switches["tickets"] > 0 and not server.draining
 

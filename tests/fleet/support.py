@@ -2,7 +2,11 @@
 
 import asyncio
 import json
-from contextlib import asynccontextmanager, suppress
+import tempfile
+import time
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from types import SimpleNamespace
 
 import aiohttp
 from aiohttp import web
@@ -10,6 +14,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from instant_connect.backend import protocol
 from instant_connect.client import Client
+from instant_connect.relay.config import Watched
+from instant_connect.relay.worker import udp_socket
+from instant_connect.tickets.keys import Keys
+from instant_connect.tickets.route import Route
+from instant_connect.transceiver.service import Transceiver, parse_transceiver_fleet
 from interop.bench._processes import LOOPBACK
 
 
@@ -50,7 +59,8 @@ def client(address, **options):
 
 
 class Peer:
-    """The backend's end of one link. It echoes, and signs each frame with its name."""
+    """The backend's end of one link. It echoes, and signs each frame with its name. No frame of
+    its own may be skipped, so a stall of the machine loses none."""
 
     def __init__(self, name):
         self.name = name
@@ -95,7 +105,7 @@ class Peer:
         if data[0] == protocol.Input.END:
             await self.play(bytes([protocol.Output.END]))
         elif data[0] == protocol.Input.LIVE or self.name == "shadow":
-            await self.play(b"\x01" + data[7:12] + self.name.encode())
+            await self.play(bytes([protocol.Output.KEPT_FRAME]) + data[7:12] + self.name.encode())
 
 
 class Backend:
@@ -142,3 +152,26 @@ async def serving(app, sock=None):
         yield f"{LOOPBACK}:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()
+
+
+@asynccontextmanager
+async def transceiver(shadow=None, zero_rtt=False, **backends):
+    """One on this loop, which may be a virtual one. Each backend is a port or a URL."""
+    backends |= {"shadow": shadow} if shadow else {}
+    urls = {n: b if isinstance(b, str) else f"ws://{LOOPBACK}:{b}/" for n, b in backends.items()}
+    lines = ["[backends]", *(f"{name} = {url}" for name, url in urls.items())]
+    async with AsyncExitStack() as stack:
+        path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "fleet.ini")
+        lines += "[switches]", f"shadow = {bool(shadow)}", f"zero_rtt = {zero_rtt}"
+        path.write_text("\n".join(lines))
+        udp = stack.enter_context(udp_socket((LOOPBACK, 0)))
+        fleet = Watched(path, parse_transceiver_fleet)
+        service = Transceiver(udp, Route(), fleet, Keys.generate(time.time()))
+        await stack.enter_async_context(service)
+        public = await stack.enter_async_context(serving(service.public_app()))
+
+        async def call(**options):
+            return await (await stack.enter_async_context(client(public, **options))).connect()
+
+        sample = service.server.metrics.registry.get_sample_value
+        yield SimpleNamespace(service=service, call=call, sample=sample, public=public)

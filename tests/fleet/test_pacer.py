@@ -1,6 +1,7 @@
 """The pacer on a virtual clock."""
 
 import math
+import random
 
 import pytest
 
@@ -143,3 +144,74 @@ def test_one_call_s_input_sends_another_s_overdue_frame(rig):
     rig.now = 0.03
     other.wake()
     assert rig.log == [(0, "a"), (30, "b")]
+
+
+def feed(rig, source, arrivals, first=0, kept=False):
+    """One frame at each time. Returns how long each that has been played waited, by number."""
+    for number, when in enumerate(arrivals, first):
+        rig.run(when)
+        rig.player.put(source, OutputFrame(number, 960, False, kept))
+    return {n: ms / 1000 - arrivals[n - first] for ms, n in rig.log if n != "room" and n >= first}
+
+
+def stalled(seconds, lost=0.0, lead=0.0, total=20):
+    """A real-time source that is held up from 5 s on, and then sends what it has not lost."""
+    times = [max(0, n / 50 - lead) for n in range(total * 50)]
+    return [max(t, 5 + seconds) if t >= 5 else t for t in times if not 5 <= t < 5 + lost]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "lost", "lead"), [(0.2, 0, 0), (3, 0, 0), (10, 0, 0), (10, 8, 0), (3, 0, 0.06)]
+)
+def test_live_audio_is_back_at_its_usual_delay_within_two_seconds(rig, seconds, lost, lead):
+    jitter = random.Random(1)
+    arrivals = sorted(t + jitter.uniform(0, 0.008) for t in stalled(seconds, lost, lead))
+    waits = feed(rig, rig.source(), arrivals)
+    later = [wait for n, wait in waits.items() if arrivals[n] + wait > 5 + seconds + 2]
+    assert len(later) > 100 and max(later) < lead + 0.03
+    assert rig.pacer.skipped / 50 == pytest.approx(seconds - lost - lead, abs=0.05)
+    assert rig.pacer.total_delay > 0
+
+
+@pytest.mark.parametrize(
+    "arrivals",
+    [
+        pytest.param(stalled(3, lead=1), id="a second ahead"),
+        pytest.param(stalled(3, lead=10), id="far ahead"),
+        pytest.param([n / 50 / 1.01 for n in range(3000)], id="1% fast"),
+        pytest.param([n / 50 / 1.1 for n in range(3000)], id="10% fast"),
+        pytest.param([n // 25 / 2 for n in range(500)] + [11] * 500, id="in pieces"),
+        pytest.param([n / 50 for n in range(200)] + [9] * 1000, id="live, then a reply"),
+        pytest.param(
+            [n / 50 for n in range(200)] + [5] * 400 + [5 + n / 50 for n in range(500)],
+            id="a reply in the middle of live silence",
+        ),
+    ],
+)
+def test_audio_that_is_sent_ahead_plays_whole(rig, arrivals):
+    feed(rig, rig.source(), arrivals)
+    rig.run(1000)
+    assert [n for _, n in rig.log if n != "room"] == list(range(len(arrivals)))
+
+
+def test_kept_frames_and_marks_are_never_skipped(rig):
+    source = rig.source()
+    arrivals = stalled(3)
+    feed(rig, source, arrivals[:250])
+    feed(rig, source, arrivals[250:350], first=250, kept=True)
+    rig.player.put(source, Mark(-1))
+    feed(rig, source, arrivals[350:], first=350)
+    played = [n for _, n in rig.log if n != "room"]
+    assert played[:351] == [*range(350), -1] and rig.pacer.skipped > 100
+
+
+def test_a_source_that_says_it_is_live_recovers_from_a_slow_start(rig):
+    source = rig.source()
+    source.liveness.declare(since=0)
+    assert feed(rig, source, [max(2, n / 50) for n in range(500)])[400] < 0.03
+
+
+def test_an_hour_of_a_fast_clock_adds_no_delay(rig):
+    waits = feed(rig, rig.source(), [n / 50 / 1.0002 for n in range(3600 * 50)])
+    assert max(waits.values()) < 0.06
+    assert rig.pacer.skipped == pytest.approx(36, abs=3)

@@ -313,7 +313,7 @@ async def test_a_stalled_reader_fills_only_bounded_queues(fleet, backend, monkey
 
     await send_until(lambda: links[0].congested)
     await talker.hear()
-    assert links[0]._event_bytes < 1 << 20
+    assert links[0]._events.unsent_bytes < 1 << 20
     primary.event_socket.transport.resume_reading()
     await send_until(lambda: links[1].closed)
     await primary.next("message", sent - 1)

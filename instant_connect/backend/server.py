@@ -1,0 +1,142 @@
+"""A WebSocket server that pairs each link's two sockets, and runs an application for each call."""
+
+import asyncio
+import hmac
+import ssl as tls
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Self
+
+from picows import WSUpgradeRequest, WSUpgradeResponse, WSUpgradeResponseWithListener
+from yarl import URL
+
+from instant_connect.backend import protocol, websocket
+from instant_connect.backend.call import BackendCall
+from instant_connect.backend.websocket import LinkSocket
+from warp.aio.group import SERVER_CLOSED, CallGroup
+from warp.aio.inbox import Signal
+from warp.aio.occupancy import Occupancy
+from warp.wire import Address
+
+START_TIMEOUT = 10.0
+
+_SUBPROTOCOL = "Sec-WebSocket-Protocol"
+
+
+class Backend:
+    """Runs `application` for each call that a transceiver brings, as `Server` does for a direct
+    one. Use it as an async context manager."""
+
+    def __init__(
+        self,
+        application: Callable[[BackendCall], Awaitable[object]],
+        host: str = "127.0.0.1",
+        port: int = 9000,
+        *,
+        token: str | None = None,
+        audio_url: str | None = None,
+        ssl: tls.SSLContext | None = None,
+        max_calls: int = 1000,
+    ) -> None:
+        """With a `token`, the URL in the fleet file must have it as `?token=`. `audio_url` is this
+        process's own address, for when a load balancer may part a link's two sockets."""
+        if token is not None and not token.strip():
+            raise ValueError("the token is empty")
+        if audio_url and token:
+            audio_url = str(URL(audio_url).update_query(token=token))
+        self.address: Address = host, port
+        """Once it listens, with the port that was chosen for 0."""
+        self._application = application
+        self._token = token
+        self._audio_url = audio_url
+        self._ssl = ssl
+        self._max_calls = max_calls
+        self._draining = False
+        self._links: dict[str, BackendCall] = {}
+        self._applications: CallGroup[BackendCall] = CallGroup(Occupancy())
+        self._emptied = Signal()
+        self._server: asyncio.Server | None = None
+        self.calls: dict[str, BackendCall] = {}
+        """By `link`, since a handover or a shadow can bring one call here twice."""
+
+    async def serve_forever(self) -> None:
+        """Until it is cancelled. It listens first, unless it has been entered."""
+        if self._server:
+            await asyncio.Event().wait()
+        async with self:
+            await asyncio.Event().wait()
+
+    async def drain(self, timeout: float | None = None) -> bool:
+        """Refuse new calls, and wait for the others to end or move. Returns whether all did."""
+        self._draining = True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while self.calls:
+                    await self._emptied.wait()
+        return not self.calls
+
+    async def __aenter__(self) -> Self:
+        self._server = await websocket.listen(self._on_request, *self.address, self._ssl)
+        self.address = self._server.sockets[0].getsockname()[:2]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Hang up every call, and cancel the applications that still run."""
+        self._draining = True
+        if self._server:
+            self._server.close()
+        for call in list(self._links.values()):
+            call.abort(SERVER_CLOSED)
+        await self._applications.close()
+
+    def _on_request(self, request: WSUpgradeRequest) -> WSUpgradeResponseWithListener:
+        url = URL(request.path.decode(errors="replace"))
+        offered = [name.strip() for name in request.headers.get(_SUBPROTOCOL, "").split(",")]
+        link = url.query.get("link", "")
+        if url.path == "/healthz":
+            status = HTTPStatus.SERVICE_UNAVAILABLE if self._draining else HTTPStatus.OK
+            return _refuse(status, "draining" if self._draining else "ok")
+        if "Origin" in request.headers:
+            return _refuse(HTTPStatus.FORBIDDEN, "a web page may not bring calls")
+        given = url.query.get("token", "").encode(errors="replace")
+        if self._token and not hmac.compare_digest(given, self._token.encode()):
+            return _refuse(HTTPStatus.UNAUTHORIZED, "the token is missing or wrong")
+        if protocol.AUDIO in offered:
+            if (call := self._links.get(link)) and not call.audio_socket.opened:
+                return _upgrade(protocol.AUDIO, call.audio_socket)
+            return _refuse(HTTPStatus.NOT_FOUND, "no event socket here waits for that link")
+        if protocol.EVENTS not in offered or not link or link in self._links:
+            return _refuse(HTTPStatus.BAD_REQUEST, "this is a backend, for a transceiver to call")
+        if self._draining or len(self._links) >= self._max_calls:
+            why = "draining" if self._draining else f"it has its {self._max_calls} calls"
+            return _refuse(HTTPStatus.SERVICE_UNAVAILABLE, why)
+        return _upgrade(protocol.EVENTS, self._expect(link).event_socket)
+
+    def _expect(self, link: str) -> BackendCall:
+        def start() -> None:
+            timer.cancel()
+            self.calls[link] = call
+            self._applications.start(call, self._application)
+
+        def forget(_: BackendCall) -> None:
+            timer.cancel()
+            del self._links[link]
+            self.calls.pop(link, None)
+            self._emptied.notify()
+
+        call = self._links[link] = BackendCall(link, self._audio_url, start)
+        timer = asyncio.get_running_loop().call_later(START_TIMEOUT, call.abort)
+        call.add_close_callback(forget)
+        return call
+
+
+def _upgrade(subprotocol: str, socket: LinkSocket) -> WSUpgradeResponseWithListener:
+    response = WSUpgradeResponse.create_101_response({_SUBPROTOCOL: subprotocol})
+    return WSUpgradeResponseWithListener(response, socket)
+
+
+def _refuse(status: HTTPStatus, text: str) -> WSUpgradeResponseWithListener:
+    response = WSUpgradeResponse.create_ok_response(f"{text}\n".encode())
+    response.status = status
+    return WSUpgradeResponseWithListener(response, None)
