@@ -141,16 +141,6 @@ class Endpoint(Generic[M]):
         """Internal. Whether a session uses these addresses."""
         return (local, remote) in self._routes
 
-    def addressee(self, check: bytes) -> M | None:
-        """Internal. The session that a check names, at a tenth of the cost of decoding it."""
-        at = _STUN_HEADER
-        for _ in range(_MAX_BEFORE_USERNAME):
-            size = int.from_bytes(check[at + 2 : at + 4])
-            if check[at : at + 2] == _USERNAME:
-                return self.find(check[at + 4 : at + 4 + size].partition(b":")[0].decode("latin-1"))
-            at += 4 + size + -size % 4
-        return None
-
     def poll_ready(self) -> M | None:
         """A session that may have events or datagrams."""
         for machine in self._ready:
@@ -229,3 +219,14 @@ class Endpoint(Generic[M]):
         self._routes[path].remove(entry)
         if not self._routes[path]:
             del self._routes[path]
+
+
+def addressee(check: bytes) -> str:
+    """The ufrag to which a check is sent, or "", at a fraction of the cost of decoding it."""
+    at = _STUN_HEADER
+    for _ in range(_MAX_BEFORE_USERNAME):
+        size = int.from_bytes(check[at + 2 : at + 4])
+        if check[at : at + 2] == _USERNAME:
+            return check[at + 4 : at + 4 + size].partition(b":")[0].decode("latin-1")
+        at += 4 + size + -size % 4
+    return ""

@@ -9,6 +9,7 @@ import warp
 from tests.aio.helpers import LOOPBACK, block_udp, call_pair, now, serving, signal_to
 from tests.clock import virtual
 from warp import aio
+from warp.stun import Message
 
 PIECE = bytes(16_384)
 OVER_THE_WINDOW = 74
@@ -166,3 +167,47 @@ async def test_calls_that_end_before_they_are_taken_keep_their_messages():
         for number in range(30):
             assert await (await anext(calls)).channel.receive() == str(number)
         await report(30)
+
+
+@pytest.mark.parametrize("error", [None, KeyError])
+@virtual
+async def test_a_client_hears_at_once_of_a_handler_that_ended_before_the_handshake(error):
+    async def no_thanks(_):
+        if error:
+            raise error
+
+    async with serving(no_thanks) as listener:
+
+        async def signal(offer):
+            answer = listener.answer(offer, channel_id=0)[0]
+            await asyncio.sleep(0.1)
+            return answer
+
+        start = now()
+        with pytest.raises(warp.CallEnded, match="ice-refused"):
+            async with warp.connect(signal, hosts=LOOPBACK):
+                pass
+        assert now() - start < 0.2
+
+
+@virtual
+async def test_a_lost_hang_up_is_learnt_from_the_next_check():
+    async with call_pair() as (client, server):
+        await asyncio.sleep(1)
+        path, seen = (client.port.addresses[0], server.port.addresses[0]), []
+        client.port.diverted[path] = lambda _: None
+        client.port.observe = seen.append
+        server.abort()
+        await asyncio.sleep(0.01)
+        client.port.diverted.clear()
+        assert (await asyncio.wait_for(client.wait_closed(), 6.1)).code == "consent-revoked"
+
+        check = next(d.payload for d in seen if d.payload[:2] == b"\x00\x01")
+        forged = Message.decode(check).encode(b"another password")
+        server.port.observe = seen.append
+        for wait, datagram, answers in (0, forged, 0), (0, check, 1), (30, check, 0):
+            await asyncio.sleep(wait)
+            seen.clear()
+            server.port.deliver(datagram, *path)
+            server.port.flush()
+            assert len(seen) == 1 + answers

@@ -16,11 +16,12 @@ from typing import Any, Self
 
 from warp.aio import hosts as host_addresses
 from warp.aio.budget import Budget
+from warp.aio.ended import EndedCalls
 from warp.aio.intake import Intake
 from warp.aio.readers import add_reader, remove_reader
 from warp.aio.sockets import Sockets
 from warp.aio.tcp import Connections, ProtocolFactory
-from warp.endpoint import Endpoint
+from warp.endpoint import Endpoint, addressee
 from warp.ice import make_candidate
 from warp.ice.candidates import DISCARD_PORT, transport_address
 from warp.parameters import Candidate
@@ -66,6 +67,7 @@ class Port:
         self._tcp_number = 0
         """If set, each socket has a passive TCP candidate with this number."""
         self._intake = Intake()
+        self._ended = EndedCalls()
         self._links: dict[Address, Callable[[bytes, Address], object]] = {}
         self._handlers: dict[Machine, Callable[[Any], None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -343,7 +345,7 @@ class Port:
         if data[:2] != _BINDING_REQUEST:
             waits = (local, remote) in self._intake.paths
             return waits and not self.endpoint.claimed(remote, local)
-        if (machine := self.endpoint.addressee(data)) is None:
+        if (machine := self.endpoint.find(addressee(data))) is None:
             return True
         return transport_of(machine).path is None
 
@@ -354,6 +356,9 @@ class Port:
             except Exception as error:  # From `admit`, which is the server's.
                 context = {"message": "a first packet failed", "exception": error}
                 self._loop.call_exception_handler(context)
+            ufrag = addressee(data)
+            if not self.endpoint.find(ufrag) and (refusal := self._ended.refuse(ufrag, data, now)):
+                self.send(Datagram(now, local, remote, refusal))
             self._serve_ready()
         if self._intake.waiting:
             self._slice_planned = True
@@ -394,7 +399,7 @@ class Port:
             handler(event)
             self.endpoint.wake(machine)
         elif machine.reason:
-            self.detach(machine)
+            self._retire(machine)
         if after := self.after_serving.get(machine):
             after()
 
@@ -415,7 +420,12 @@ class Port:
                 self.send(datagram)
         if handler := self._handlers.get(machine):
             self._loop.call_soon(handler, Closed(reason))
+        self._retire(machine)
+
+    def _retire(self, machine: Machine) -> None:
         self.detach(machine)
+        if not self.closed:
+            self._ended.add(transport_of(machine).local.ice, self.now())
 
 
 def transport_of(machine: Machine) -> Transport:

@@ -12,7 +12,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 
-_threads: dict[asyncio.AbstractEventLoop, "_SelectThread"] = {}
+_MAX_SOCKETS = 500
+"""For one thread. Windows' `select` takes 512."""
+
+_threads: dict[asyncio.AbstractEventLoop, list["_SelectThread"]] = {}
 
 
 def add_reader(
@@ -21,18 +24,22 @@ def add_reader(
     try:
         loop.add_reader(sock.fileno(), callback)
     except NotImplementedError:
-        if loop not in _threads:
-            _threads[loop] = _SelectThread(loop)
-        _threads[loop].add(sock, callback)
+        threads = _threads.setdefault(loop, [])
+        if not threads or len(threads[-1].callbacks) >= _MAX_SOCKETS:
+            threads.append(_SelectThread(loop))
+        threads[-1].add(sock, callback)
 
 
 def remove_reader(loop: asyncio.AbstractEventLoop, sock: socket.socket) -> None:
     """Call it before the socket is closed."""
-    if thread := _threads.get(loop):
-        thread.remove(sock)
-    else:
-        with suppress(NotImplementedError):
-            loop.remove_reader(sock.fileno())
+    try:
+        loop.remove_reader(sock.fileno())
+    except NotImplementedError:
+        threads = _threads.pop(loop, [])
+        for thread in threads:
+            thread.remove(sock)
+        if running := [thread for thread in threads if thread.callbacks]:
+            _threads[loop] = running
 
 
 class _SelectThread:
@@ -41,7 +48,7 @@ class _SelectThread:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._callbacks: dict[socket.socket, Callable[[], object]] = {}
+        self.callbacks: dict[socket.socket, Callable[[], object]] = {}
         self._turns: SimpleQueue[list[socket.socket]] = SimpleQueue()
         self._woken, self._waker = socket.socketpair()
         self._waker.setblocking(False)
@@ -49,14 +56,13 @@ class _SelectThread:
         threading.Thread(target=self._run, name="warp-select", daemon=True).start()
 
     def add(self, sock: socket.socket, callback: Callable[[], object]) -> None:
-        self._callbacks[sock] = callback
+        self.callbacks[sock] = callback
         self._wake()
 
     def remove(self, sock: socket.socket) -> None:
-        self._callbacks.pop(sock, None)
+        self.callbacks.pop(sock, None)
         self._wake()
-        if not self._callbacks:
-            del _threads[self._loop]
+        if not self.callbacks:
             self._turns.put([])
 
     def _wake(self) -> None:
@@ -66,10 +72,10 @@ class _SelectThread:
     def _dispatch(self, ready: list[socket.socket]) -> None:
         try:
             for sock in ready:
-                if callback := self._callbacks.get(sock):
+                if callback := self.callbacks.get(sock):
                     callback()
         finally:
-            self._turns.put(list(self._callbacks))
+            self._turns.put(list(self.callbacks))
 
     def _run(self) -> None:
         with self._woken, self._waker, suppress(RuntimeError):  # The loop may have been closed.

@@ -32,7 +32,8 @@ _ACCEPT_BATCH = 16
 _ACCEPT_PAUSE = 0.25
 _REDIAL_PAUSE = 1.0
 _UNSENT_IN_KERNEL = 16 << 10
-_EXHAUSTED = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
+_WSAEMFILE = 10024
+_EXHAUSTED = {errno.EMFILE, _WSAEMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -297,6 +297,8 @@ class FullAgent(Agent):
             pair.due = now
         elif code == 403 and pair is self.selected:  # RFC 7675 §5.2
             self.failure = Reason("consent-revoked", "the peer refused a check", remote=True)
+        elif code == 403 and self.selected is None:
+            self.failure = Reason("ice-refused", "the peer has refused the call", remote=True)
         else:
             self._auth_failures += code in (400, 401)
 
