@@ -147,3 +147,34 @@ def test_data_that_waited_for_a_dead_path_leaves_as_soon_as_there_is_a_new_one()
     peers.a.send("waiting")
     assert peers.run(30, lambda: peers.a.path.local != dead)
     assert peers.run(0.11, lambda: "waiting" in peers.b.messages)
+
+
+def survives(peers):
+    peers.run(70)
+    return peers.exchange(timeout=0.11) and not (peers.a.session.reason or peers.b.session.reason)
+
+
+@pytest.mark.parametrize("server", [Config(), Config.server()])
+@pytest.mark.parametrize("polite", "ab")
+@pytest.mark.parametrize("both_restart", [False, True])
+def test_an_ice_restart_may_cross_another_offer(server, polite, both_restart):
+    peers = connected(Config(), server)
+    side, other = (peers.a, peers.b) if polite == "a" else (peers.b, peers.a)
+    before = side.session.transport.local.ice
+    side.session.create_offer(ice_restart=True)
+    side.wake()
+    peers.run(0.1)
+    peers.negotiate(by=other, ice_restart=both_restart)
+    assert (side.session.transport.local.ice != before) == both_restart
+    assert survives(peers)
+    assert survives(peers.negotiate(by=side, ice_restart=True))
+
+
+@pytest.mark.parametrize("server", [Config(), Config.server()])
+def test_crossing_restarts_work_even_if_both_sides_give_way(server):
+    peers = connected(Config(), server)
+    offers = [side.session.create_offer(ice_restart=True) for side in (peers.a, peers.b)]
+    for side, offer in zip((peers.b, peers.a), offers, strict=True):
+        side.session.accept_offer(offer, peers.now)
+        side.wake()
+    assert survives(peers)

@@ -107,6 +107,8 @@ class Session:
         waits for `Uncrowded` never overflows it."""
         self._entropy = entropy
         self._reason: Reason | None = None
+        self._credentials = identity.ice
+        """Ours in the latest agreement."""
         self._rejected: set[str] = set()
         """The mids of the data sections that the latest answer rejects."""
         self._data = DataPlane(self.transport, identity, entropy)
@@ -220,13 +222,20 @@ class Session:
     def accept_offer(self, offer: Description, now: float) -> Description:
         """Returns the answer. Raises `NegotiationError`, and changes nothing, if there is none."""
         self._require_open()
-        local = self.transport.local
-        restart = self.agreement and self.agreement.remote.ice != offer.transport.ice
-        if restart:
+        transport, local = self.transport, self.transport.local
+        restart = bool(self.agreement and self.agreement.remote.ice != offer.transport.ice)
+        # A restart that we have offered is withdrawn with our offer (RFC 8829 §5.7), unless the
+        # peer restarts too. Then its credentials stay, in case the peer also answers our offer.
+        pending = bool(self.agreement and transport.restarting)
+        if restart and not pending:
             local = dataclasses.replace(local, ice=IceCredentials.generate(self._entropy))
+        elif pending and not restart:
+            local = dataclasses.replace(local, ice=self._credentials)
         answer = self._negotiator.answer(offer, local)
-        if restart:
-            self.transport.restart_ice(local.ice)
+        if restart and not pending:
+            transport.restart_ice(local.ice)
+        elif pending and not restart:
+            transport.cancel_restart(now)
         self._apply(answer, now)
         return answer
 
@@ -378,6 +387,7 @@ class Session:
         previous, agreement = self.agreement, self._negotiator.agreement
         assert agreement
         self.agreement = agreement
+        self._credentials = self.transport.local.ice
         self.milestones.setdefault("negotiated", now)
         self.streams.configure(agreement.media, now)
         if agreement.data and self._data.phase is Phase.NEW:
