@@ -2,6 +2,8 @@ import csv
 import json
 import math
 import random
+import subprocess
+import sys
 
 import pytest
 from typer.testing import CliRunner
@@ -11,6 +13,7 @@ from interop.paths import PROFILES, parse_link
 from interop.settings import parse_scenario, split
 from interop.sweep.estimates import estimates
 from tests.cli.test_simulate import report
+from tests.needs import ROOT
 from warp.sim import Link
 
 
@@ -99,3 +102,13 @@ def test_settings_reach_one_side_or_both_however_they_are_spelt():
 )
 def test_bad_settings_are_refused_before_anything_runs(line, message):
     assert message in sweep(line, status=2).stderr
+
+
+def test_the_example_policy_runs_in_a_sweep_and_by_itself():
+    example = ROOT / "examples/repeat_policy.py"
+    line = f"config.repeat_policy=default,{example}:until_answered"
+    usual, own = json.loads(sweep("--runs 1 --jobs 1 --json", line).stdout)["cells"]
+    assert usual["setup_bytes_p50"] != own["setup_bytes_p50"]
+    printed = subprocess.check_output([sys.executable, example, "--runs", "2"], text=True)
+    assert f"until_answered      0%     500 {own['setup_bytes_p50']:11}" in printed
+    assert "has no function x" in sweep("", f"config.repeat_policy={example}:x", status=2).stderr
