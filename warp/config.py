@@ -62,7 +62,7 @@ class Config:
     @classmethod
     def server(cls, **changes: Any) -> Self:
         """For a server with a public address: ICE-lite and passive, as WARP recommends."""
-        return cls().replace(**{"ice__lite": True, **changes})
+        return cls().replace(**{"ice__lite": True, "ice__full_for_aioice": True, **changes})
 
     def replace(self, **changes: Any) -> Self:
         """A copy with changes. `ice__check_interval=0.02` changes a field of `ice`."""

@@ -87,3 +87,9 @@ def test_a_withdrawn_restart_leaves_the_old_credentials_at_work():
     peers.a.wake()
     peers.run(70)
     assert peers.exchange()
+
+
+def test_a_flight_is_not_kept_waiting_while_checks_get_through():
+    link = Link(drop=lambda _, d: d.payload[0] == 22 and d.time < 14)
+    peers = Peers(Config(sped=False), link=link).negotiate()
+    assert peers.exchange(20)

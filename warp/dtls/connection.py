@@ -325,6 +325,12 @@ class Connection:
         if self._exchange.flight:
             self._exchange.flight.defer(now)
 
+    def retransmit_after(self, seconds: float, now: float) -> None:
+        """Internal. The path is known to work, so the timer's back-off is no longer needed: send
+        the pending flight again if it left at least this long ago."""
+        if (flight := self._exchange.flight) and not flight.final:
+            flight.retransmit(now - seconds)
+
     def lower_mtu(self, mtu: int) -> None:
         """Send no larger handshake datagram from now on. If the pending flight has one, the flight
         is cut anew, and `poll_transmit` gives it again."""

@@ -12,6 +12,7 @@ from warp.ice.config import IceConfig
 from warp.ice.full import FullAgent
 from warp.ice.lite import LiteAgent
 from warp.ice.pair import Pair
+from warp.ice.triggered import TriggeredAgent, nominates_lite_late
 from warp.parameters import Candidate, IceCredentials, TransportParameters
 from warp.reason import Reason
 from warp.rtt import RttEstimator
@@ -27,6 +28,7 @@ class Generations:
         "_bases",
         "_config",
         "_entropy",
+        "_kind",
         "_mtu",
         "_rtt",
         "current",
@@ -48,6 +50,7 @@ class Generations:
         self._rtt = rtt
         self._entropy = entropy
         self._agents: list[Agent] = []
+        self._kind: type[Agent] = LiteAgent if config.lite else FullAgent
         self.restart(credentials)
 
     @property
@@ -63,9 +66,22 @@ class Generations:
         current = self.current
         return current.failure or (None if current.selected else self._agents[-1].failure)
 
+    @property
+    def lite(self) -> bool:
+        return self._kind is LiteAgent
+
+    def suit(self, offer: TransportParameters) -> None:
+        """Before the first answer: choose the kind of agent that is quickest for this peer."""
+        if self._config.lite and self._config.full_for_aioice:
+            kind = TriggeredAgent if nominates_lite_late(offer) else LiteAgent
+            if kind is not self._kind:
+                self._kind, self._agents = kind, []
+                self.restart(self.current.credentials)
+
     def restart(self, credentials: IceCredentials) -> None:
-        kind = LiteAgent if self._config.lite else FullAgent
-        agent = kind(credentials, self._config, mtu=self._mtu, rtt=self._rtt, entropy=self._entropy)
+        agent = self._kind(
+            credentials, self._config, mtu=self._mtu, rtt=self._rtt, entropy=self._entropy
+        )
         for candidate in self._checked_from():
             agent.add_local_candidate(candidate, -math.inf)
         if self.restarting:

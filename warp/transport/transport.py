@@ -48,6 +48,9 @@ HANG_UP = Reason("closed", "this side closed the call", error=False)
 _MAX_HELD = 64
 """Datagrams kept that came too soon: DTLS before the answer, SRTP before the peer is verified."""
 _MAX_HELD_SIZE = 2048
+_LONGEST_WAIT = 2.0
+"""Seconds, past a round trip, for which a flight waits while checks get through. DTLS's timer
+alone would fit only six or seven tries into the handshake's time limit."""
 _EMBEDDED_MTU = 900
 """As libwebrtc's. A post-quantum flight is two datagrams either way, and these pass more paths."""
 
@@ -107,7 +110,7 @@ class Transport:
         return TransportParameters(
             ice=self._ice.current.credentials,
             fingerprints=(self.certificate.fingerprint(),),
-            lite=self.config.ice.lite,
+            lite=self._ice.lite,
             options=("trickle", *(SPED_OPTIONS if self.config.sped else ())),
             candidates=tuple(self._ice.local_candidates),
         )
@@ -181,6 +184,11 @@ class Transport:
         """Add a trickled candidate. One with an mDNS name must be resolved first."""
         self._ice.current.add_remote_candidate(candidate, now)
         self._advance()
+
+    def suit(self, offer: TransportParameters) -> None:
+        """Internal. Before `local` goes into the first answer: see `IceConfig.full_for_aioice`."""
+        if self._phase is Phase.NEW:
+            self._ice.suit(offer)
 
     def offer_psk(self, psk: dtls.Psk) -> None:
         """Before `start`: as the DTLS client, offer this key in place of certificates."""
@@ -466,6 +474,8 @@ class Transport:
         pair = self._ice.receive(message, len(data), remote, local, now)
         if pair:
             datagram, proves_address = self._carrier.on_stun(message, pair)
+            if self.dtls and self.dtls.flight_pending and pair.proven and pair.heard == now:
+                self.dtls.retransmit_after(_LONGEST_WAIT, now)
             if proves_address:
                 self._ice.on_receipt(pair)
             if datagram and self.dtls:
