@@ -27,6 +27,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --package warp --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
 
 fuzz: $(VENV)/.fuzz

@@ -11,7 +11,7 @@ import typer
 import interop.bench
 from interop.bench import Result
 from warp.cli import command_app
-from warp.cli.output import fail, print_json
+from warp.cli.output import fail, linux_only, print_json
 
 NAMES = [
     module.name
@@ -19,6 +19,8 @@ NAMES = [
     if not (module.ispkg or module.name.startswith("_"))
 ]
 """Each public module is a benchmark; what they share lives in packages or private modules."""
+_PORTABLE = {"loss", "setup", "throughput", "trace"}
+"""The others use /proc, network namespaces or the scheduler."""
 
 app = command_app()
 
@@ -35,6 +37,8 @@ def bench(
     """Measure us beside a baseline, in one run and on the same work."""
     if name.lower() not in NAMES:
         fail(f"there is no benchmark {name!r}; choose from {', '.join(NAMES)}")
+    if name.lower() not in _PORTABLE:
+        linux_only(f"warp bench {name.lower()}")
     try:
         module = import_module(f"interop.bench.{name.lower()}")
         if plot and not hasattr(module, "plot"):

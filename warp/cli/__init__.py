@@ -5,13 +5,21 @@ is used, so that `warp trace` does not pay for the server's imports.
 """
 
 import gc
+import io
+import os
+import sys
 from importlib.metadata import entry_points, version
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
+from warp.cli.output import BAD_INPUT, linux_only
+from warp.text import printable
+
 _GROUP = "warp.commands"
+_LINUX_ONLY = {"interop", "relay", "transceiver"}
+"""Elsewhere their modules may not even import."""
 
 
 class _Commands(TyperGroup):
@@ -20,7 +28,8 @@ class _Commands(TyperGroup):
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         for entry in entry_points(group=_GROUP, name=cmd_name):
-            command = typer.main.get_command(entry.load())
+            absent = cmd_name in _LINUX_ONLY and sys.platform != "linux"
+            command = typer.main.get_command(_stand_in(cmd_name) if absent else entry.load())
             command.name = cmd_name
             gc.enable()
             return command
@@ -30,6 +39,15 @@ class _Commands(TyperGroup):
 def command_app() -> typer.Typer:
     """The `app` of a subcommand's module."""
     return typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _stand_in(name: str) -> typer.Typer:
+    stand_in = command_app()
+    anything = {"allow_extra_args": True, "ignore_unknown_options": True}
+    stand_in.command(help="Needs Linux.", context_settings=anything)(
+        lambda: linux_only(f"warp {name}")
+    )
+    return stand_in
 
 
 def _print_version(wanted: bool) -> None:
@@ -52,4 +70,18 @@ def _warp(
 
 def main() -> None:
     gc.disable()  # Until the subcommand is loaded: collecting during imports slows every start.
-    app(prog_name="warp")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A pipe on Windows has a legacy code page.
+    try:
+        try:
+            app(prog_name="warp")
+        finally:
+            print(end="", flush=True)
+    except OSError as error:  # What no command foresees, such as a full disk under its output.
+        where = f"{error.filename}: " if error.filename else ""
+        if where and error.filename == os.environ.get("SSLKEYLOGFILE"):
+            where = f"SSLKEYLOGFILE={where}"
+        if not isinstance(error, BrokenPipeError):
+            print(printable(f"warp: {where}{error.strerror or error}"), file=sys.stderr)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it exits.
+        sys.exit(BAD_INPUT)

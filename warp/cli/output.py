@@ -19,5 +19,10 @@ def fail(message: str, status: int = BAD_INPUT) -> NoReturn:
     raise typer.Exit(status)
 
 
+def linux_only(what: str) -> None:
+    if sys.platform != "linux":
+        fail(f"{what} needs Linux")
+
+
 def print_json(report: Mapping[str, object], version: int = 1) -> None:
     print(json.dumps({"version": version, **report}, indent=2, allow_nan=False))
