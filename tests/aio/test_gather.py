@@ -1,6 +1,7 @@
 """Candidates from STUN, TURN and mDNS."""
 
 import asyncio
+import os
 import socket
 import subprocess
 import time
@@ -9,6 +10,7 @@ import pytest
 from aioice import ice
 
 from tests import needs
+from tests.aio.helpers import dial, echoes, serving
 from tests.interop import fixtures
 from warp import aio
 from warp.config import Config
@@ -25,6 +27,7 @@ def coturn(tmp_path_factory):
     options = (
         f"-n --listening-ip=127.0.0.1 --relay-ip=127.0.0.1 --listening-port={port} --no-tls "
         "--no-dtls --no-cli --allow-loopback-peers --lt-cred-mech --user=user:secret --realm=test "
+        "--stale-nonce=200 "
         f"--log-file=stdout --pidfile={folder}/pid --userdb={folder}/db --relay-threads=1"
     )
     command = [needs.program("turnserver"), *options.split()]
@@ -61,6 +64,24 @@ async def test_two_peers_with_only_relayed_candidates_connect(coturn, transport)
         call = await exchange(a, b)
         assert call.features.sped
         assert call.session.transport.path.remote == b.candidates[0].address
+
+
+@pytest.mark.skipif(os.environ.get("WARP_SOAK") != "1", reason="11 minutes; needs WARP_SOAK=1")
+@pytest.mark.timeout(900)
+async def test_relayed_calls_outlast_coturns_permissions_and_allocations(coturn):
+    async def talk(listener, transport):
+        server = aio.IceServer(f"turn:{coturn}?transport={transport}", "user", "secret")
+        async with aio.Port() as port:
+            await aio.gather(port, [server], timeout=20)
+            call = await dial(port, listener)
+            first = port.candidates.copy()
+            for _ in range(660):
+                await asyncio.sleep(1)
+                assert await echoes(call)
+            assert port.candidates == first
+
+    async with serving() as listener:
+        await asyncio.gather(talk(listener, "udp"), talk(listener, "tcp"))
 
 
 async def test_a_wrong_turn_password_is_logged_and_gives_no_candidate(coturn, caplog):
