@@ -222,6 +222,7 @@ class Session:
     def accept_offer(self, offer: Description, now: float) -> Description:
         """Returns the answer. Raises `NegotiationError`, and changes nothing, if there is none."""
         self._require_open()
+        self.transport.suit(offer.transport)
         transport, local = self.transport, self.transport.local
         restart = bool(self.agreement and self.agreement.remote.ice != offer.transport.ice)
         # A restart that we have offered is withdrawn with our offer (RFC 8829 §5.7), unless the
