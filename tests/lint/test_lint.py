@@ -181,6 +181,7 @@ def test_the_round_trips_are_the_simulators(lite, setup):
         config = Config(sped=sped, snap=snap, setup=setup, early_data=row == 0)
         config = config.replace(dtls__versions=("1.2",) if row == -1 else ("1.3",))
         client, server = (config.replace(ice__lite=lite == r) for r in ("offerer", "answerer"))
+        client, server = client.replace(early_init=False), server.replace(early_init=row == 0)
         run = run_call(Scenario(link=Link(rtt=0.2), client=client, server=server))
         timing = lint(run.offer, run.answer).round_trips[row]
         predicted = timing.dtls_done, timing.offerer_first_message, timing.answerer_first_message

@@ -32,7 +32,7 @@ class Plan:
 class Timing:
     dtls_version: str
     early_data: bool
-    """Whether the answerer, as DTLS server, sends before the client's Finished."""
+    """Whether the answerer, as DTLS server, sends data, or INIT, before the client's Finished."""
     dtls_done: float
     offerer_first_message: float
     """When it has received one; without a data section, the first media."""
@@ -49,10 +49,10 @@ def predict(plan: Plan, dtls_version: str, early_data: bool = False) -> Timing:
     done = [flight + 2 * _ONE_WAY] * 2
     done[client] = flight + (_ONE_WAY if dtls_version == "1.3" else 3 * _ONE_WAY)
     sends = [max(times) for times in zip(done, paths, strict=True)]
-    if plan.data and not plan.snap:
-        sends = _sctp_handshake(sends)
-    elif early_data and server == ANSWERER:
-        sends[server] = max(flight, paths[server])
+    first = list(sends)
+    if early_data and server == ANSWERER:
+        first[server] = max(flight, paths[server])
+    sends = _sctp_handshake(first, sends) if plan.data and not plan.snap else first
     received = [max(sends[1 - side] + _ONE_WAY, done[side]) for side in (OFFERER, ANSWERER)]
     return Timing(dtls_version, early_data, max(done), *received)
 
@@ -73,6 +73,8 @@ def _ice(plan: Plan) -> tuple[_Times, _Times]:
     return checks, (path(OFFERER), path(ANSWERER))
 
 
-def _sctp_handshake(ready: list[float]) -> list[float]:
+def _sctp_handshake(inits: list[float], ready: list[float]) -> list[float]:
     """Both send INIT, and their data with the COOKIE ECHO that answers INIT ACK (RFC 9260 §5.1)."""
-    return [max(ready[side] + _ONE_WAY, ready[1 - side]) + _ONE_WAY for side in (OFFERER, ANSWERER)]
+    sides = OFFERER, ANSWERER
+    acks = [max(inits[side] + _ONE_WAY, ready[1 - side]) + _ONE_WAY for side in sides]
+    return [max(acks[side], ready[side]) for side in sides]

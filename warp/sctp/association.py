@@ -56,6 +56,8 @@ MAX_REPLIES = 32
 
 _SHUTDOWN_ACKS = 5
 """Both sides have everything by then, and a peer that has gone cannot repeat its last packet."""
+_INIT_GRACE = 1 / 8
+"""Round trips."""
 _MTU_RANGE = range(512, 65536)
 _DATA_SIZE = DATA_HEADER.size
 _unpack_data = DATA_HEADER.unpack_from
@@ -132,6 +134,13 @@ class Association:
     @property
     def established(self) -> bool:
         return State.ESTABLISHED <= self.state < State.CLOSED
+
+    @property
+    def insisting(self) -> bool:
+        """Internal. Whether a handshake packet is due, not our first, to a peer that has shown no
+        sign of starting SCTP by itself."""
+        later = self._retry.attempts or self.state is State.COOKIE_ECHOED
+        return bool(self._retry.due and later and not (self.established or self._handshake.asked))
 
     @property
     def acknowledged(self) -> bool:
@@ -310,6 +319,14 @@ class Association:
         except Violation as violation:
             self.abort(Reason(violation.code, str(violation)))
 
+    def poll_init(self, now: float) -> bytes | None:
+        """Internal. Our INIT, once, for a peer that is not verified and cannot be heard yet."""
+        if self.state is not State.COOKIE_WAIT or self._retry.attempts:
+            return None
+        packet = self._poll_state(now)
+        self._retry.deadline = math.inf
+        return packet
+
     def poll_early(self, size: int, now: float) -> bytes | None:
         """Internal. A packet of at most `size` bytes, with only messages marked as early."""
         room = min(self._room, (size - HEADER_SIZE) & ~3)
@@ -324,6 +341,9 @@ class Association:
             return self._replies.pop(0)
         if self._heard == math.inf:
             self._heard = now
+        if self.state is State.COOKIE_WAIT and self._retry.paused:
+            # An early INIT's answer comes right behind the peer's Finished, or never.
+            self._retry.deadline = now + self._rtt.smoothed * _INIT_GRACE
         if self.state is not _ESTABLISHED or self._retry.due:
             if packet := self._poll_state(now):
                 return packet
@@ -444,6 +464,10 @@ class Association:
                 self._close(abort_reason(chunk))
         elif kind in (ChunkType.INIT_ACK, ChunkType.COOKIE_ECHO, ChunkType.COOKIE_ACK):
             return self._on_handshake(chunk)
+        elif kind == ChunkType.INIT:
+            # werift's bears our tag, not zero, if it has answered ours before sending its own.
+            self._on_init(Init.decode(chunk))
+            return False
         elif kind not in _KNOWN:
             # The top bits of the type say whether to report it and to read on (§3.2).
             if kind & 0x40 and self._running:
@@ -455,6 +479,14 @@ class Association:
         elif kind == ChunkType.ERROR and int.from_bytes(chunk.value[:2]) == Cause.STALE_COOKIE:
             self._close(abort_reason(chunk))
         return True
+
+    def _on_init(self, peer: Init) -> None:
+        if self.state is State.SHUTDOWN_ACK_SENT:
+            self._retry.due = True
+        elif self.established and peer.tag != self._peer.tag:
+            self._reply(self._handshake.on_restart(peer), peer.tag)
+        else:
+            self._reply(self._handshake.on_init(peer), peer.tag)
 
     def _on_handshake(self, chunk: Chunk) -> bool:
         if chunk.type == ChunkType.COOKIE_ECHO:
@@ -508,13 +540,7 @@ class Association:
             if chunk.type == ChunkType.SHUTDOWN_ACK:
                 self._reply(Chunk(ChunkType.SHUTDOWN_COMPLETE, REFLECTED), packet.tag)
         elif chunk.type == ChunkType.INIT and not packet.tag and len(packet.chunks) == 1:
-            peer = Init.decode(chunk)
-            if self.state is State.SHUTDOWN_ACK_SENT:
-                self._retry.due = True
-            elif self.established and peer.tag != self._peer.tag:
-                self._reply(self._handshake.on_restart(peer), peer.tag)
-            else:
-                self._reply(self._handshake.on_init(peer), peer.tag)
+            self._on_init(Init.decode(chunk))
         elif chunk.type == ChunkType.COOKIE_ECHO:
             self._restart(packet, now)
         elif not (self._running and chunk.flags & REFLECTED and packet.tag == self._peer.tag):

@@ -28,6 +28,11 @@ class Handshake:
         self._cookie = b""
         self._offered: Init | None = None
 
+    @property
+    def asked(self) -> bool:
+        """Whether the peer has sent an INIT."""
+        return self._offered is not None
+
     def on_init(self, peer: Init) -> Chunk:
         """Returns the INIT-ACK, which repeats our own INIT (§5.2.1)."""
         if peer != self._offered:

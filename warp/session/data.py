@@ -175,11 +175,18 @@ class DataPlane:
         SCTP starts its timers here, so wait until the transport is `ready`.
         """
         transport, early = self._transport, not self._transport.confidential
+        may_init = early and self.running and transport.init_writable
+        if may_init and (init := self.association.poll_init(now)):
+            transport.send_init(init)
+            return True
         if early and not transport.early_writable:
             return False
         self.stale = sent = False
         if self.running:
             association = self.association
+            if self.phase is not _OPEN and association.insisting:
+                # werift answers SCTP although it lacks DTLS 1.2's last flight, and then breaks.
+                transport.repeat_final()
             while packet := association.poll_transmit(now, early=early):
                 transport.send_data(packet, early=early)
                 sent = True
