@@ -5,7 +5,7 @@ FUZZ_SECONDS ?= 600
 PYTEST_ARGS ?= --numprocesses 3 --dist loadfile
 SLOW_ARGS ?= --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-slow test-frameworks lint fuzz clean
+.PHONY: demo test test-slow test-frameworks lint fuzz draft clean
 
 demo: $(VENV)/.base
 	@$(BIN)/warp demo
@@ -33,6 +33,12 @@ lint: $(VENV)/.dev
 fuzz: $(VENV)/.fuzz
 	$(BIN)/python -m fuzz --seconds $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
+# It needs Debian's ruby-kramdown-rfc2629, and no network once xml2rfc is installed.
+draft: $(VENV)/.draft
+	mkdir -p build
+	KRAMDOWN_OFFLINE=1 kramdown-rfc drafts/draft-instant-connect.md >build/draft-instant-connect-00.xml
+	$(BIN)/xml2rfc --no-network --strict --text --html build/draft-instant-connect-00.xml
+
 clean:
 	rm -rf $(VENV) $(VENV)-pipecat $(VENV)-fastrtc build dist
 
@@ -51,6 +57,10 @@ $(VENV)-%/.ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
 		--editable '.[$*,aiortc,audio]' hypothesis pytest pytest-asyncio pytest-timeout
+	@touch $@
+
+$(VENV)/.draft: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check xml2rfc
 	@touch $@
 
 $(VENV)/.fuzz: $(VENV)/.dev

@@ -80,7 +80,7 @@ class _Held:
         if grace and "path" not in self.call.session.milestones:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.call.wait_closed(), grace)
-        if "path" in self.call.session.milestones:
+        if "path" in self.call.session.milestones or self.call.features.zero_rtt:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.call.wait_closed(), _PATIENCE)
 
@@ -234,6 +234,10 @@ class Client:
                 winner = next((paths[task] for task in done if not task.exception()), None)
             if winner is None:
                 raise signalled.exception() or AssertionError
+            if winner is fallback and held and held.call.features.zero_rtt:
+                # The ticket's handshake finished, though none of its checks was answered.
+                winner = None
+                raise SignallingError("the server has the first messages, but their call failed")
             if winner is fallback:
                 _send_first(winner, messages)
             self._calls.add(winner)

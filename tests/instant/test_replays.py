@@ -132,7 +132,7 @@ class World:
         return self.network.now + self.skew
 
     def settled(self):
-        return self.winner and not self.winner.undelivered
+        return self.winner and (self.winner.reason or not self.winner.undelivered)
 
     def meddle(self, host, datagram):
         """Returns whether the datagram goes its way. Copies of the ticket's come later."""
@@ -184,7 +184,10 @@ class World:
         if isinstance(event, Connected) and not self.winner:
             self.winner = session
             self.hang_up(self.ticketed if session is self.fallback else self.fallback)
-            if session is self.fallback:
+            if session is self.fallback and self.ticketed.features.zero_rtt:
+                self.winner = self.ticketed  # `connect` raises.
+                self.hang_up(session)
+            elif session is self.fallback:
                 self.send(session)
 
     def send(self, session):

@@ -18,8 +18,9 @@ from tests.clock import virtual
 from tests.instant.running import running
 from tests.instant.samples import NOW
 from tests.needs import ROOT
-from warp import Config, EarlyMessage, sdp
+from warp import Config, EarlyMessage, sdp, sped
 from warp.dtls import Psk
+from warp.stun import Message
 
 RTT = 0.2
 FIRST = ["ask", b"\0\1"]
@@ -202,6 +203,29 @@ async def test_no_fallback_repeats_what_was_delivered(offer_first):
         with pytest.raises(TimeoutError if offer_first else SignallingError):
             await client.connect(20, first_messages=FIRST)
         assert state.app.heard == FIRST and len(state.calls) == 1
+
+
+@virtual
+async def test_a_client_that_knows_of_the_delivery_does_not_repeat_it_elsewhere():
+    """It gets the issuer's flight but none of its responses, and another process gets its offer."""
+    keys = Keys.generate(NOW)
+    async with serving(keys=keys) as first, serving(keys=keys) as second, first.client() as client:
+        await client.ready()
+        client._remote._calls = second.http.make_url("/calls?dcid=0")
+        send = first.server.port.send
+
+        def only_dtls(datagram):
+            if datagram.payload[0] > 3:
+                send(datagram)
+            elif flight := Message.decode(datagram.payload).attributes.get(sped.DATA):
+                send(datagram._replace(payload=flight))
+
+        first.server.port.send = only_dtls
+        with pytest.raises(SignallingError, match="has the first messages"):
+            await client.connect(first_messages=FIRST)
+        await asyncio.sleep(1)
+        assert "connected" in first.calls[0].milestones
+        assert first.app.heard == FIRST and second.app.heard == []
 
 
 @virtual
