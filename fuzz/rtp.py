@@ -4,11 +4,15 @@ import contextlib
 
 from warp import rtp
 from warp.negotiation import DEFAULT_CODECS, MediaAgreement
+from warp.rtp.extensions import AUDIO_LEVEL, MID, TRANSPORT_SEQUENCE
 from warp.wire import DecodeError, Reader, vector
 
+_AUDIO, _VIDEO = ((1, AUDIO_LEVEL), (4, MID)), ((3, TRANSPORT_SEQUENCE), (4, MID))
 _MEDIA = (
-    MediaAgreement("0", "audio", tuple(DEFAULT_CODECS["audio"]), True, True, 1, (2,)),
-    MediaAgreement("1", "video", tuple(DEFAULT_CODECS["video"]), True, True, 3),
+    MediaAgreement("0", "audio", tuple(DEFAULT_CODECS["audio"]), True, True, 1, (2,), _AUDIO),
+    MediaAgreement(
+        "1", "video", tuple(DEFAULT_CODECS["video"]), True, True, 3, (), _VIDEO, ((96, 97),)
+    ),
 )
 
 
@@ -30,7 +34,9 @@ def run(data: bytes) -> None:
                 srtp.protect_rtp(echo)
         reports = streams.receive_rtcp(packet, now)
         assert rtp.decode_rtcp(rtp.encode_rtcp(reports)) == reports
-        if report := streams.poll_rtcp(now):
+        for resend, _ in streams.poll_resends():
+            srtp.protect_rtp(resend)
+        while report := streams.poll_rtcp(now):
             srtp.protect_rtcp(report)
 
 
@@ -41,9 +47,13 @@ def seeds() -> list[bytes]:
         rtp.ReceiverReport(2, (block,)),
         rtp.SourceDescription(((2, b"name"),)),
         rtp.Feedback(False, 1, 2, 1, bytes(4)),
+        rtp.Feedback(False, 1, 2, 3, bytes.fromhex("0000ffff")),
         rtp.Goodbye((2,), b"bye"),
     ]
     packets = [rtp.RtpPacket(111, n, 960 * n, 2, b"\xf8\xff\xfe").encode() for n in (1, 3, 2)]
     packets.append(rtp.RtpPacket(96, 1, 0, 9, b"x", True, (5,), (0xBEDE, bytes(4))).encode())
+    extension = 0xBEDE, bytes.fromhex("310005 4031 000000")
+    packets += [rtp.RtpPacket(96, n, 0, 9, b"x", extension=extension).encode() for n in (2, 9)]
+    packets.append(rtp.RtpPacket(97, 1, 0, 8, b"\0\3x", extension=extension).encode())
     packets.append(rtp.encode_rtcp(compound))
     return [b"".join(vector(1, packet) for packet in packets * 2)]

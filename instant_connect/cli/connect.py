@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from rich.console import Console
 from typer import Argument, Exit, Option
@@ -21,6 +21,9 @@ from warp.pcapng import write_pcapng
 from warp.text import printable
 from warp.trace import render
 from warp.wire import Datagram
+
+if TYPE_CHECKING:
+    from instant_connect.cli.sound import Sound
 
 app = command_app()
 
@@ -36,6 +39,7 @@ class _Record:
     zero_rtt: bool = False
     click: float = 0.0
     call: ClientCall | None = None
+    sound: "Sound | None" = None
     error: str | None = None
     ticket: str | None = None
     first_message: str | None = None
@@ -72,6 +76,15 @@ def connect(
     dtls: Annotated[Literal["1.2", "1.3"], Option(help="The highest version to offer.")] = "1.3",
     pq: Annotated[bool, Option("--pq", help="Send an X25519MLKEM768 key share.")] = False,
     audio: Annotated[bool, Option("--audio", help="Negotiate an audio section too.")] = False,
+    play: Annotated[
+        Path | None, Option(metavar="FILE.wav", help="Send this sound, in real time.")
+    ] = None,
+    record_to: Annotated[
+        Path | None, Option("--record", metavar="FILE.wav", help="Write what is heard.")
+    ] = None,
+    listen: Annotated[
+        float, Option(min=0, metavar="SECONDS", help="How long to record after --play has ended.")
+    ] = 2,
     message: Annotated[str, Option(help="What to send.")] = "ping",
     token: Annotated[str | None, Option(envvar="WARP_TOKEN", help="A bearer token.")] = None,
     timeout: Annotated[float, Option(min=0.001, metavar="SECONDS")] = 10,
@@ -83,26 +96,30 @@ def connect(
         fail("--pq needs DTLS 1.3")
     if zero_rtt and dtls == "1.2":
         fail("--zero-rtt needs DTLS 1.3")
-    if not math.isfinite(timeout):
-        fail("--timeout must be a number of seconds")
+    if not math.isfinite(timeout + listen):
+        fail("--timeout and --listen must be a number of seconds")
     config = Config(sped=sped, snap=snap)
     config = config.replace(dtls__key_shares=("X25519MLKEM768",)) if pq else config
     config = config.replace(dtls__versions=("1.2",)) if dtls == "1.2" else config
     record = _Record(zero_rtt=zero_rtt)
     try:
+        if play or record_to:
+            from instant_connect.cli.sound import Sound
+
+            record.sound = Sound(play, record_to, listen)
         client = Client(
             url if "://" in url else f"http://{url.strip()}",
             instant=instant or zero_rtt,
             psk=zero_rtt,
             channel_id=None if dcep else dcid,
-            audio=audio,
+            audio=audio or record.sound is not None,
             token=token,
             config=config,
             keylog=record.log_key,
             observe=record.observe,
         )
         asyncio.run(_call(client, record, message, timeout))
-    except ValueError as error:
+    except (ValueError, ImportError) as error:
         fail(str(error))
     analysis = _analyse(record)
     if json:
@@ -133,15 +150,19 @@ async def _call(client: Client, record: _Record, message: str, timeout: float) -
             record.error = str(error)
             return
         record.ticket = "accepted" if call.instant else record.ticket or call.ticket_status
+        sound = record.sound and asyncio.create_task(record.sound.run(call))
         with suppress(TimeoutError, aio.CallEnded):
             await asyncio.wait_for(_converse(call, record, message), min(timeout, _REPLY_WAIT))
         names = {"negotiated": "answer", "connected": "connected", "message": "first_message"}
         for milestone, when in call.session.milestones.items():
             if milestone in names:
                 record.mark(names[milestone], when)
+        call.port.observe = None  # What follows is no part of the set-up.
+        if sound and record.sound:
+            await sound
+            record.error = record.sound.error
         if call.reason and call.reason.error:
             record.error = str(call.reason)
-        call.port.observe = None  # The hang-up is no part of the set-up.
         await call.close(timeout=1)
 
 
@@ -175,6 +196,8 @@ def _report(record: _Record, analysis: trace.Analysis) -> dict[str, object]:
         "ticket": record.ticket,
         "first_message": record.first_message,
         **{f"{name}_ms": record.times.get(name) for name in names},
+        "played_s": round(record.sound.played, 3) if record.sound else None,
+        "recorded_s": round(record.sound.recorded, 3) if record.sound else None,
         "features": dataclasses.asdict(call.features) if call else None,
         "sessions": analysis.to_json()["sessions"],
     }
@@ -208,6 +231,8 @@ def _print(record: _Record, analysis: trace.Analysis) -> None:
     for name, label in labels.items():
         if name in record.times:
             print(f"{record.times[name]:8.1f} ms  {label}")
+    if record.sound:
+        print(f"Played {record.sound.played:.2f} s, and recorded {record.sound.recorded:.2f} s")
 
 
 def _save(record: _Record, path: Path) -> None:

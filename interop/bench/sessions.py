@@ -20,7 +20,7 @@ import socket
 import struct
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -48,14 +48,18 @@ _READ_EVERY = 10
 """Frames between reads. The kernel stamps each arrival, so a late read loses nothing."""
 _SO_TIMESTAMP = 29
 _TIMEVAL = struct.Struct("ll")
-_FRAME = frame(0)
 _FELL_BEHIND = "no try was on time"
+
+Start = Callable[[ExitStack], tuple[Process, str]]
+"""Starts a server. Gives it, and its HTTP address."""
 
 
 class _Caller:
     """It counts media without decrypting it, so that the load costs less than the server."""
 
-    def __init__(self, port: aio.Port, certificate: dtls.Certificate) -> None:
+    def __init__(
+        self, port: aio.Port, certificate: dtls.Certificate, frames: Sequence[bytes]
+    ) -> None:
         self.arrivals: list[float] = []
         self.udp = udp_socket((LOOPBACK, 0))
         self.udp.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMP, True)
@@ -65,6 +69,7 @@ class _Caller:
         self.call.session.add_local_candidate(make_candidate(self._address), port.now())
         self._track = self.call.add_track("audio")
         self._ticks = 0
+        self._frames = frames
 
     def tick(self) -> None:
         session = self.call.session
@@ -72,7 +77,7 @@ class _Caller:
         if self._ticks % _READ_EVERY == 0 or not session.transport.connected:
             self.read()
             self.call.port.wake(session)
-        self._track.send(_FRAME, samples=960)
+        self._track.send(self._frames[self._ticks % len(self._frames)], samples=960)
 
     def read(self) -> None:
         while True:
@@ -96,9 +101,11 @@ def lateness(arrivals: list[float], start: float, count: int) -> list[float]:
 
 
 class _Load:
-    def __init__(self, port: aio.Port, http: aiohttp.ClientSession, url: str) -> None:
+    def __init__(
+        self, port: aio.Port, http: aiohttp.ClientSession, url: str, frames: Sequence[bytes]
+    ) -> None:
         self.callers: list[_Caller] = []
-        self._port, self._http, self._url = port, http, url
+        self._port, self._http, self._url, self._frames = port, http, url, frames
         self._certificate = dtls.Certificate.generate()
         port.spawn(self._tick())
 
@@ -131,7 +138,7 @@ class _Load:
         }
 
     async def _dial(self) -> None:
-        self.callers.append(caller := _Caller(self._port, self._certificate))
+        self.callers.append(caller := _Caller(self._port, self._certificate, self._frames))
         async with self._http.post(self._url, data=caller.call.create_offer()) as response:
             caller.call.accept_answer(await response.text())
         await caller.call.connected()
@@ -171,12 +178,20 @@ class Ramp:
         }
 
 
-async def _ramp(server: Process, address: str, seconds: float, growth: float, limit: float) -> Ramp:
+async def _ramp(
+    server: Process,
+    address: str,
+    frames: Sequence[bytes],
+    count: int,
+    seconds: float,
+    growth: float,
+    limit: float,
+) -> Ramp:
     """A server that looks busy gets cheaper, as it does more at each waking, so steps are large
     only while it is mostly idle."""
     ramp = Ramp()
     async with aio.Port() as port, aiohttp.ClientSession(raise_for_status=True) as http:
-        load, count = _Load(port, http, f"http://{address}/calls"), 10
+        load = _Load(port, http, f"http://{address}/calls", frames)
         try:
             async with asyncio.timeout(limit):
                 while True:
@@ -230,15 +245,20 @@ def _aiortc(stack: ExitStack) -> tuple[Process, str]:
 
 
 def run(quick: bool) -> Result:
+    return compare(_transceiver, _aiortc, quick, [frame(0)], first=10)
+
+
+def compare(ours: Start, aiortc: Start, quick: bool, frames: Sequence[bytes], first: int) -> Result:
+    """Each caller sends `frames` over and over. The ramp starts at `first` calls."""
     version = importlib.import_module("aiortc").__version__
     ramps = {}
     with _apart() as core:
-        for name, start in ("ours", _transceiver), ("aiortc", _aiortc):
+        for name, start in ("ours", ours), ("aiortc", aiortc):
             with ExitStack() as stack:
                 server, address = start(stack)
                 server.pin(core)
                 plan = (0.6, 1.3, 18) if quick else (2, 1.06, 150)
-                ramps[name] = asyncio.run(_ramp(server, address, *plan))
+                ramps[name] = asyncio.run(_ramp(server, address, frames, first, *plan))
             if ramps[name].ended != _FELL_BEHIND:
                 print(f"{name}: the ramp ended early: {ramps[name].ended}", file=sys.stderr)
     return Result(

@@ -15,8 +15,8 @@ RATES = (8000, 12000, 16000, 24000, 48000)
 
 _VOIP = 2048
 _SET_BITRATE, _SET_COMPLEXITY, _SET_INBAND_FEC, _SET_PACKET_LOSS = 4002, 4010, 4012, 4014
-_BITRATE = 32_000
-"""For each channel, as browsers send speech."""
+_BITRATE = 48_000
+"""For each channel. Browsers send speech at 32,000 until they hear of loss; FEC takes the rest."""
 _COMPLEXITY = 5
 """Of 10. It is libwebrtc's choice on phones."""
 _EXPECTED_LOSS = 10

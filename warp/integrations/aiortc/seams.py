@@ -33,7 +33,7 @@ _USES = {
     (_CHANNEL, "__init__"): "_data_channel_open _data_channel_add_negotiated",
     (_CHANNEL, "send"): "_data_channel_send",
     (_CHANNEL, "close"): "_data_channel_close",
-    (_SENDER, "__init__"): "_ssrc",
+    (_SENDER, "__init__"): "_ssrc _rtx_ssrc",
     (_SENDER, "_run_rtp"): "_send_rtp",
     (_RECEIVER, "_send_rtcp"): "_send_rtp",
 }
