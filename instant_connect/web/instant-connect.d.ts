@@ -8,9 +8,15 @@ export interface Options {
   audio?: boolean;
   /** A bearer token, or a function that gives a current one. */
   token?: string | (() => string | Promise<string>);
+  /** ICE servers that the server hands out are added to these. */
   configuration?: RTCConfiguration;
   /** Runs on every peer connection before its offer is made. Most of them never connect. */
   setup?: (pc: RTCPeerConnection) => void | Promise<void>;
+  /**
+   * A stream that neither side's application uses, for empty messages that speed up a lost first
+   * message and test a silent path. Null sends none. Default 1022.
+   */
+  probeId?: number | null;
   /** In place of the global `fetch`: to send cookies, say. */
   fetch?: (url: string, init: RequestInit) => Promise<Response>;
 }
@@ -23,7 +29,25 @@ export interface ConnectOptions {
   signal?: AbortSignal;
 }
 
-export interface Call {
+/** Why a call ended. */
+export interface Reason {
+  readonly code:
+    | "closed"
+    | "peer-closed"
+    | "aborted"
+    | "peer-aborted"
+    | "close-timeout"
+    | "undelivered"
+    | "connection-lost";
+  readonly message: string;
+  /** False only for `closed` and `peer-closed`. If true, messages may have been lost. */
+  readonly error: boolean;
+  /** Whether the server ended it. */
+  readonly remote: boolean;
+}
+
+/** Fires `statechange`. */
+export interface Call extends EventTarget {
   readonly pc: RTCPeerConnection;
   /** Open. Add a `message` listener before the next `await`, and no message is missed. */
   readonly channel: RTCDataChannel;
@@ -37,14 +61,27 @@ export interface Call {
   readonly ticketStatus: string | null;
   /** The call's URL on the server. */
   readonly location: string | null;
-  /** Hang up. */
-  close(): void;
+  /** While it is `reconnecting`, ICE is restarted, and messages wait. */
+  readonly state: "connected" | "reconnecting" | "closing" | "closed";
+  /** Null until the call has ended. */
+  readonly reason: Reason | null;
+  /** It never rejects. */
+  readonly closed: Promise<Reason>;
+  /**
+   * Stop the media now, and hang up once the server has every message, or after `timeout`
+   * milliseconds (default 5,000). Returns `closed`.
+   */
+  close(options?: { timeout?: number }): Promise<Reason>;
+  /** Hang up at once. Messages may be lost. */
+  abort(): void;
 }
 
 /** The server refused a request, or its reply was no answer. */
 export class SignallingError extends Error {
-  constructor(message: string, status?: number);
+  constructor(message: string, status?: number, retryAfter?: number);
   readonly status: number | undefined;
+  /** The seconds after which a full or busy server asks to be tried again. */
+  readonly retryAfter: number | undefined;
 }
 
 export class InstantConnect {
