@@ -8,7 +8,7 @@
 const REFRESH_AT = 0.8; // The share of its lifetime after which a ticket is replaced.
 const RETRY_MS = [1000, 60_000];
 const PATIENCE_MS = 5000; // What a ticket whose checks are answered gets before the fallback starts.
-const GRACE_MS = 2000; // What a ticket gets to be answered once signalling has failed.
+const GRACE_MS = { full: 500, other: 2000 }; // For a ticket to be answered once signalling has failed.
 const UNREFEREED_MS = 250; // The least that it gets when the fallback has reached another server.
 const REQUEST_MS = 30_000;
 const UNSTATED_LIFETIME = 60;
@@ -19,17 +19,16 @@ const PROBE_BURST = { count: 14, ms: 8 };
 const PROBE_TRAIL = { count: 40, ms: 16 };
 const POLL_MS = 250;
 const FLOWING_PACKETS = 5; // In one poll. Comfort noise has fewer.
+const PATCH_MS = 1500; // Doubled at each try. The first may be on a connection of the old network.
 const RESTART_MS = 3000; // What one ICE restart gets. Chromium may hide a new address for 2 s.
 const CONSENT_MS = 30_000; // After this much silence the server has given up too (RFC 7675).
 
 export class SignallingError extends Error {
-  retryAfter;
-  ticketStatus = null;
-
-  constructor(message, status) {
+  constructor(message, status, retryAfter) {
     super(message);
     this.name = "SignallingError";
     this.status = status;
+    this.retryAfter = retryAfter;
   }
 }
 
@@ -61,7 +60,9 @@ class Call extends EventTarget {
     this.offered = (async () => {
       await setup?.(pc);
       this.#ownServers = pc.getConfiguration().iceServers ?? [];
-      return (await pc.createOffer()).sdp;
+      const { sdp } = await pc.createOffer();
+      await this.gather(sdp);
+      return sdp;
     })();
     this.offered.catch(() => {}); // Reported to whoever needs the offer.
   }
@@ -78,16 +79,19 @@ class Call extends EventTarget {
   }
 
   /** The server is ICE-lite and learns our addresses from our checks: nothing waits for them. */
-  gather(sdp, iceServers = []) {
+  async gather(sdp, iceServers = []) {
+    const { pc } = this;
+    if (pc.signalingState === "have-local-offer") {
+      if (!iceServers.length) return;
+      await pc.setLocalDescription({ type: "rollback" }); // To gather again, with them.
+    }
     try {
-      if (iceServers.length) {
-        const all = [...this.#ownServers, ...iceServers];
-        this.pc.setConfiguration({ ...this.pc.getConfiguration(), iceServers: all });
-      }
+      const all = [...this.#ownServers, ...iceServers];
+      if (iceServers.length) pc.setConfiguration({ ...pc.getConfiguration(), iceServers: all });
     } catch (error) {
       console.warn("Instant Connect: the browser refused the server's ICE servers:", error);
     }
-    return this.pc.setLocalDescription({ type: "offer", sdp });
+    await pc.setLocalDescription({ type: "offer", sdp });
   }
 
   accept(sdp) {
@@ -101,8 +105,7 @@ class Call extends EventTarget {
     this.#probes = new Probes(pc, probeId);
     this.#probes.followFirstMessage(this.channel);
     const dtls = pc.sctp.transport;
-    // An SCTP ABORT reaches the channels as an error, which may be queued behind this event.
-    dtls.addEventListener("statechange", () => setTimeout(() => this.#onTransport(dtls.state), 50));
+    dtls.addEventListener("statechange", () => this.#onTransport(dtls.state));
     pc.addEventListener("connectionstatechange", () => {
       if (this.reason && pc.connectionState === "failed") setTimeout(() => pc.close());
     });
@@ -144,9 +147,13 @@ class Call extends EventTarget {
     pc.close();
   }
 
-  #onTransport(state) {
+  async #onTransport(state) {
+    // An SCTP ABORT reaches the channels as an error, which may be queued behind this event.
+    if (state === "closed") await sleep(50);
     if (this.pc.signalingState === "closed") this.abort();
-    else if (state === "failed") this.#end("peer-aborted", "the server cut the call off (DTLS failed)");
+    else if (state === "failed" && isDown(this.pc)) {
+      this.#end("connection-lost", "the browser gave the call up when its network went away");
+    } else if (state === "failed") this.#end("peer-aborted", "the server cut the call off");
     else if (state === "closed" && this.state !== "closing") {
       this.#endInOrder("peer-closed", "the server hung up");
     }
@@ -183,40 +190,42 @@ class Call extends EventTarget {
   /** Restarts ICE while the path is dead. Throws when there is no hope left. */
   async #watch(patch) {
     const path = new Liveness(this.pc, this.#probes);
-    let [restartAt, refusal, owed] = [0, this.location ? null : "it has no Location", false];
-    while (await sleep(POLL_MS).then(() => !this.reason)) {
+    let refusal = this.location ? null : "the call has no Location";
+    let restartAt = 0;
+    let unanswered = 0; // Such a request may have changed the server's credentials all the same.
+    for (;;) {
+      await sleep(POLL_MS);
       if (this.pc.signalingState === "closed") return this.abort();
       const silence = await path.silence();
       if (this.reason) return;
       if (this.state !== "closing") this.#enter(silence ? "reconnecting" : "connected");
       if (refusal && this.pc.connectionState === "failed") {
-        throw new Error(`the network path failed, and the server cannot restart ICE: ${refusal}`);
+        throw new Error(`the network path failed, and the server cannot restart ICE (${refusal})`);
       }
       if (silence > CONSENT_MS) throw new Error("nothing has come from the server for 30 s");
-      // A request whose reply was lost may have changed the server's credentials all the same.
-      if (!(silence || owed) || refusal || performance.now() < restartAt) continue;
+      if (!(silence || unanswered) || refusal || performance.now() < restartAt) continue;
       try {
-        await this.#restart(patch);
-        [restartAt, owed] = [performance.now() + RESTART_MS, false];
+        await this.#restart(patch, PATCH_MS * 2 ** Math.min(unanswered, 2));
+        unanswered = 0;
       } catch (error) {
-        const { status = 0 } = error;
+        const { status } = error;
         // Behind a load balancer, a 404 may come from a server that never had the call.
         if (status === 404 && (await path.silence())) {
           throw new Error("the server no longer has the call");
         }
-        owed = !status && Boolean(silence);
-        if (status && status !== 429 && (status < 500 || status === 501)) refusal = error.message;
-        restartAt = performance.now() + (status ? RESTART_MS : POLL_MS);
+        if (status === 501 || (status < 500 && ![404, 408, 429].includes(status))) refusal = error.message;
+        unanswered = status || !silence ? 0 : unanswered + 1;
       }
+      restartAt = performance.now() + (unanswered ? POLL_MS : RESTART_MS);
     }
   }
 
   /** RFC 9725 §4.3.3. Nothing changes here until the server has agreed. */
-  async #restart(patch) {
+  async #restart(patch, timeout) {
     const { sdp: offer } = await this.pc.createOffer({ iceRestart: true });
     const credentials = ["ufrag", "pwd"].map((name) => `a=ice-${name}:${ice(offer, name)}`);
     const section = [/^m=.*/m, /^a=mid:.*/m].map((line) => offer.match(line)[0]);
-    const reply = await patch([...section, ...credentials, ""].join("\r\n"));
+    const reply = await patch([...section, ...credentials, ""].join("\r\n"), timeout);
     const answer = restarted(this.pc.currentRemoteDescription.sdp, reply.sdp);
     await this.gather(offer, reply.iceServers);
     await this.accept(answer);
@@ -303,7 +312,7 @@ class Liveness {
     this.#counts = counts;
 
     const now = performance.now();
-    const down = /disconnected|failed/.test(this.#pc.iceConnectionState);
+    const down = isDown(this.#pc);
     const stopped = this.#flowing && !media && this.#probes.usable;
     this.#flowing = media >= FLOWING_PACKETS || (this.#flowing && media > 0);
     if (heard) this.#askedAt = null;
@@ -313,7 +322,8 @@ class Liveness {
     const rtt = 1000 * Math.max(0, ...stats.map((entry) => entry.currentRoundTripTime ?? 0));
     const waited = now - this.#askedAt;
     // A check that has only just left needs no company.
-    if (stopped || waited > rtt) this.#probes.send();
+    // Nor does a path that is down: Firefox fails DTLS for good if a write has no socket.
+    if (!down && (stopped || waited > rtt)) this.#probes.send();
     // Without probes, one lost check must not count as a dead path.
     const due = this.#probes.usable ? 400 + 1.5 * rtt : 3000 + rtt;
     return down || waited > due ? Math.max(waited, 1) : 0;
@@ -366,7 +376,7 @@ export class InstantConnect {
     try {
       const call = await this.#race(held, fallback, track, stop);
       // Other servers may take a message on an unknown stream badly; one that issues tickets does not.
-      call.begin((ice) => this.#patch(call.location, ice), held ? this.#options.probeId : null);
+      call.begin(this.#patch.bind(this, call.location), held ? this.#options.probeId : null);
       return call;
     } finally {
       // New peer connections take milliseconds to make: not while the first message is due.
@@ -402,15 +412,16 @@ export class InstantConnect {
       signal.throwIfAborted();
       // If no one referees, only one path may go on.
       if (!refereed(held, reply)) held?.call.abort();
-      // Only now, so that it has the reply's TURN servers, and an idle page holds no allocation.
-      const gathering = fallback.gather(await fallback.offered, reply.iceServers);
-      await Promise.all([gathering, fallback.accept(reply.sdp)]);
+      // Only now are TURN servers asked, so a page that is idle or has no need holds no allocation.
+      await fallback.gather(await fallback.offered, reply.iceServers);
+      await fallback.accept(reply.sdp);
       return opened(fallback, signal);
     };
     paths.push(signalled());
     // A server that is full or down ignores the ticket's checks, and the browser would go on trying.
     request.catch(async (error) => {
-      if (!error?.ticketStatus) await sleep(GRACE_MS);
+      const grace = error?.status === 503 ? GRACE_MS.full : GRACE_MS.other;
+      await sleep(Math.max(grace, performance.now() - asked));
       if (held && !answered(held.call)) settled.abort(error);
     });
     if (track) for (const call of calls) call.audio.sender.replaceTrack(track).catch(() => {});
@@ -439,7 +450,6 @@ export class InstantConnect {
       if (!this.#options.instant || round !== this.#round) return false;
       call = new Call(this.#options);
       const offer = await call.offered;
-      await call.gather(offer);
       const asked = Date.now();
       const reply = await this.#post("tickets", offer);
       if (round !== this.#round) throw new Error("overtaken");
@@ -478,30 +488,25 @@ export class InstantConnect {
     return this.#request(url, { method: "POST", body: offer, headers });
   }
 
-  #patch(location, body) {
+  #patch(location, body, timeout) {
     const headers = { "Content-Type": "application/trickle-ice-sdpfrag", "If-Match": '"*"' };
-    return this.#request(new URL(location), { method: "PATCH", body, headers }, RESTART_MS);
+    return this.#request(new URL(location), { method: "PATCH", body, headers }, timeout);
   }
 
   async #request(url, init, timeout = REQUEST_MS) {
     const { token, fetch = globalThis.fetch } = this.#options;
     const bearer = typeof token === "function" ? await token() : token;
-    const what = `${init.method} ${url.pathname}`;
-    // Browsers throw for some of these and send others as Latin-1, which no server's token matches.
-    if (/[^ -~\s]/.test(bearer ?? "")) {
-      throw new SignallingError(`${what}: the bearer token has a character that is not ASCII`, 401);
-    }
+    // A header's characters are its bytes, and servers read a token as UTF-8.
+    const bytes = String.fromCharCode(...new TextEncoder().encode(bearer ?? ""));
     const response = await fetch(url.href, {
       ...init,
-      headers: { ...init.headers, ...(bearer && { Authorization: `Bearer ${bearer}` }) },
+      headers: { ...init.headers, ...(bearer && { Authorization: `Bearer ${bytes}` }) },
       signal: AbortSignal.timeout(timeout),
     });
     const [text, { status, headers }] = [await response.text(), response];
     if (!response.ok) {
-      throw Object.assign(new SignallingError(`${what}: ${status} ${text.trim()}`, status), {
-        retryAfter: Number(headers.get("Retry-After")) || undefined,
-        ticketStatus: headers.get(TICKET_STATUS),
-      });
+      const message = `${init.method} ${url.pathname}: ${status} ${text.trim()}`;
+      throw new SignallingError(message, status, Number(headers.get("Retry-After")) || undefined);
     }
     // Only on the server's own origin, since the token will be sent there.
     const given = headers.get("Location");
@@ -550,6 +555,10 @@ function sleep(ms) {
 
 function once(target, name) {
   return new Promise((resolve) => target.addEventListener(name, resolve, { once: true }));
+}
+
+function isDown(pc) {
+  return /^(disconnected|failed)$/.test(pc.iceConnectionState);
 }
 
 function answered({ pc }) {

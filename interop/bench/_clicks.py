@@ -9,8 +9,9 @@ import contextlib
 import itertools
 import math
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from aiohttp import web
 
@@ -18,6 +19,7 @@ from instant_connect import Grant, Server, ServerCall, signalling_app
 from instant_connect.echo import echo
 from interop.browser import Browser, chromium
 from interop.net import Network
+from interop.net.network import SERVER_IP
 from warp import aio
 
 TIMEOUT = 10.0
@@ -26,6 +28,8 @@ STAGES = ("greeting", "finished", "first_message", "echo")
 """Each ends when its name arrives: at the page, at the server twice, and at the page again."""
 
 _PORT = 8080
+URL = f"http://{SERVER_IP}:{_PORT}"
+
 _CALL = """
 const [options, timeout] = args;
 const { InstantConnect } = await import("/instant-connect.js");
@@ -92,6 +96,30 @@ class Caller:
 
 
 @contextlib.asynccontextmanager
+async def serving(
+    network: Network,
+    application: Callable[[ServerCall], Awaitable[object]],
+    routes: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> AsyncIterator[Server]:
+    """A server at `URL`, with these `options`, and with `routes` for `signalling_app`."""
+
+    async def only_udp(_: web.Request) -> Grant:
+        return Grant(candidates=[c for c in port.candidates if c.protocol == "udp"])
+
+    async with contextlib.AsyncExitStack() as stack:
+        with network.server.entered():
+            port = await stack.enter_async_context(await aio.Port.open([network.server.ip]))
+            server = await stack.enter_async_context(Server(port, application, **options))
+            app = signalling_app(server, authorise=only_udp, **routes or {})
+            runner = web.AppRunner(app, shutdown_timeout=1)
+            await runner.setup()
+            stack.push_async_callback(runner.cleanup)
+            await web.TCPSite(runner, network.server.ip, _PORT).start()
+        yield server
+
+
+@contextlib.asynccontextmanager
 async def caller(network: Network, *, warp: bool = True) -> AsyncIterator[Caller]:
     """Chromium with its default post-quantum hello, and the application of `warp serve`."""
     milestones: dict[str, Mapping[str, float]] = {}
@@ -100,20 +128,11 @@ async def caller(network: Network, *, warp: bool = True) -> AsyncIterator[Caller
         milestones[call.id] = call.session.milestones
         await echo(call)
 
-    async def only_udp(_: web.Request) -> Grant:
-        return Grant(candidates=[c for c in port.candidates if c.protocol == "udp"])
-
     async with contextlib.AsyncExitStack() as stack:
-        with network.server.entered():
-            port = await stack.enter_async_context(await aio.Port.open([network.server.ip]))
-            server = await stack.enter_async_context(Server(port, application))
-            runner = web.AppRunner(signalling_app(server, authorise=only_udp), shutdown_timeout=1)
-            await runner.setup()
-            stack.push_async_callback(runner.cleanup)
-            await web.TCPSite(runner, network.server.ip, _PORT).start()
+        await stack.enter_async_context(serving(network, application))
         launch = chromium(network.client, warp=warp, flags=["--js-flags=--expose-gc"])
         browser = await stack.enter_async_context(launch)
-        await browser.open(f"http://{network.server.ip}:{_PORT}/healthz")
+        await browser.open(f"{URL}/healthz")
         ready = Caller(browser, milestones)
         await ready.call()  # A browser's first call is slow.
         yield ready

@@ -27,9 +27,10 @@ BAD_TICKETS = ("expired", "corrupt", "foreign", "used", "dead-address")
 _PORT = 8080
 
 # `supplied` makes the page take its ticket from us in place of the server. `silent` makes ordinary
-# signalling hang, so that a call can only be the ticket's.
+# signalling hang, so that a call can only be the ticket's. `listen` notes when each audio packet
+# has been decrypted.
 _PREPARE = """
-const [{ instant, supplied, silent }] = args;
+const [{ instant, supplied, silent, listen }] = args;
 const { InstantConnect } = await import("/instant-connect.js");
 globalThis.stream ??= await navigator.mediaDevices.getUserMedia({ audio: true });
 const state = (globalThis.state = {});
@@ -43,11 +44,24 @@ const intercept = async (url, init) => {
 const setup = (pc) => {
   const apply = pc.setRemoteDescription.bind(pc);
   pc.setRemoteDescription = (answer) => ((pc.applied = performance.now()), apply(answer));
+  if (listen) pc.getReceivers()[0].transform = new RTCRtpScriptTransform(listener);
 };
+if (listen && !globalThis.listener) {
+  const script = `onrtctransform = ({ transformer: { readable, writable } }) => {
+    const transform = (frame, next) => (postMessage(Date.now()), next.enqueue(frame));
+    readable.pipeThrough(new TransformStream({ transform })).pipeTo(writable).catch(() => {});
+  };
+  postMessage(0);`;
+  globalThis.listener = new Worker(URL.createObjectURL(new Blob([script])));
+  await new Promise((resolve) => (listener.onmessage = resolve));
+}
+state.audio = [];
+if (listen) listener.onmessage = ({ data }) => state.audio.push(data);
 state.client = new InstantConnect("/", { instant, audio: true, fetch: intercept, setup });
 return supplied ? await offer : await state.client.ready;
 """
 _CLICK = """
+state.clicked = Date.now();
 const click = performance.now();
 const call = (state.call = await state.client.connect({ track: stream.getTracks()[0] }));
 state.client.close();
@@ -75,8 +89,7 @@ class Served:
     async def start(self) -> None:
         """If it is running, it is killed first, with no chance to save anything."""
         host = self.network.server
-        if self._process:
-            host.stop(self._process)
+        self.stop()
         command = [sys.executable, "-m", "warp.cli", "serve", "--host", host.ip]
         command += ["--http-port", str(_PORT), "--key-file", str(self._key_file), *self._options]
         self._process = host.popen(command, stdout=subprocess.PIPE)
@@ -84,6 +97,10 @@ class Served:
         with self._process.stdout as output:
             if not await asyncio.to_thread(output.readline):
                 raise RuntimeError("warp serve did not start")
+
+    def stop(self) -> None:
+        if self._process:
+            self.network.server.stop(self._process)
 
     async def request(self, method: str, path: str, offer: str | None = None) -> tuple[str, str]:
         """From the server's own host. Returns the body and the `Location`."""
@@ -147,11 +164,11 @@ class Page:
     async def open(self) -> None:
         await self.browser.open(f"{self._served.url}/healthz")
 
-    async def prepare(self, path: str, *, silent: bool = False) -> None:
+    async def prepare(self, path: str, *, silent: bool = False, listen: bool = False) -> None:
         """`path` is `signalled`, `instant` or one of `BAD_TICKETS`."""
         supplied = path in BAD_TICKETS
         options = {"instant": path != "signalled", "supplied": supplied, "silent": silent}
-        ready = await self.browser.evaluate(_PREPARE, options)
+        ready = await self.browser.evaluate(_PREPARE, {**options, "listen": listen})
         if supplied:
             answer = await self._served.bad_ticket(path, ready)
             ready = await self.browser.evaluate(
@@ -170,5 +187,12 @@ class Page:
         text, when = await self.browser.evaluate("return await state.echo")
         return text, when
 
+    async def audio(self) -> list[float]:
+        """When each packet came, if the call was prepared with `listen`."""
+        times: list[float] = await self.browser.evaluate(
+            "return state.audio.map((time) => time - state.clicked)"
+        )
+        return times
+
     async def hang_up(self) -> None:
-        await self.browser.evaluate("state.call.close()")
+        await self.browser.evaluate("await state.call.close()")

@@ -1,8 +1,9 @@
 """Real browsers against `warp serve` over a 200 ms path: from the click to the server's `hello`.
 
 Ours is Chromium with WARP, X25519 and a ticket. The baseline is stock Chromium with ordinary
-signalling, against the same server. The details have every browser on both paths, a ticket from
-before the server was killed, and what each kind of bad ticket adds to ordinary signalling.
+signalling, against the same server. The details have every browser on both paths, the first
+audio packet by ticket, a ticket from before the server was killed, and what each kind of bad ticket
+adds to ordinary signalling.
 """
 
 import asyncio
@@ -32,10 +33,10 @@ _BROWSERS: dict[str, Callable[[Host], AbstractAsyncContextManager[Browser]]] = {
 }
 _GOOD: tuple[str, ...] = ("signalled", "instant")
 _PLAN = {
-    _OURS: (*_GOOD, "restarted", *BAD_TICKETS),
-    "chromium-warp-post-quantum": (*_GOOD, "restarted"),
-    _BASELINE: (*_GOOD, *BAD_TICKETS),
-    "firefox": (*_GOOD, *BAD_TICKETS),
+    _OURS: (*_GOOD, "audio", "restarted", *BAD_TICKETS),
+    "chromium-warp-post-quantum": (*_GOOD, "audio", "restarted"),
+    _BASELINE: (*_GOOD, "audio", *BAD_TICKETS),
+    "firefox": (*_GOOD, "audio", *BAD_TICKETS),
 }
 _IDLE = 0.3
 """Between preparing and clicking, as a user is slower than a script."""
@@ -78,16 +79,18 @@ async def _measure_all(
 
 
 async def _call(page: Page, served: Served, path: str) -> dict[str, Any]:
-    await page.prepare("instant" if path == "restarted" else path)
+    await page.prepare(
+        "instant" if path in ("restarted", "audio") else path, listen=path == "audio"
+    )
     if path == "restarted":
         await served.start()
     await asyncio.sleep(_IDLE)
     call = await page.click()
     text, call["echo"] = await page.echo()
+    call["audio"] = min(await page.audio(), default=None)
     await page.hang_up()
     if (call["first"], text) != ("hello", "ping"):
         raise RuntimeError(f"{path}: the page got {call['first']!r} and {text!r}")
-    await asyncio.sleep(RTT)
     return call
 
 
@@ -105,6 +108,8 @@ def _summarise(calls: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
         }
         for path, runs in calls.items()
     }
+    if "audio" in calls:
+        summary["audio"] = {"first_packet_ms": median([call["audio"] for call in calls["audio"]])}
     for path in summary.keys() & BAD_TICKETS:
         added = summary[path]["hello_ms"] - summary["signalled"]["hello_ms"]
         summary[path]["added_ms"] = round(added, 1)
