@@ -84,6 +84,23 @@ class Browser(ABC):
         async with asyncio.timeout(timeout):
             return json.loads(await self._evaluate(expression))
 
+    async def click(self, selector: str, count: int = 1) -> None:
+        """With the mouse, in the middle of an element. A `count` of 2 is a double click."""
+        x, y = await self.evaluate(
+            """
+            const element = document.querySelector(args[0]);
+            element.scrollIntoView({ block: "center" });
+            const { x, y, width, height } = element.getBoundingClientRect();
+            return [x + width / 2, y + height / 2].map(Math.round);
+            """,
+            selector,
+        )
+        await self._click(x, y, count)
+
+    @abstractmethod
+    async def type(self, text: str) -> None:
+        """Press a key for each character. A newline is Enter, and a tab is Tab."""
+
     @abstractmethod
     async def open(self, url: str) -> None:
         """Go to a page, and wait until it has loaded."""
@@ -91,6 +108,9 @@ class Browser(ABC):
     @abstractmethod
     async def screenshot(self, width: int = 1200, height: int = 800) -> bytes:
         """The whole page as a PNG, laid out in a window of this size."""
+
+    @abstractmethod
+    async def _click(self, x: int, y: int, count: int) -> None: ...
 
     @abstractmethod
     async def _evaluate(self, expression: str) -> str: ...

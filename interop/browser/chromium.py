@@ -20,6 +20,10 @@ SNAP_TRIAL = "WebRTC-Sctp-Snap/Enabled/"
 SECURE_PORTS = (80, 8000, 8080)
 """Plain HTTP pages on these ports of either host count as secure, and may use the microphone."""
 
+_KEYS: dict[str, dict[str, object]] = {
+    "\n": {"key": "Enter", "text": "\r", "windowsVirtualKeyCode": 13},
+    "\t": {"key": "Tab", "windowsVirtualKeyCode": 9},
+}
 _FLAGS = (
     "--headless=new",
     "--no-sandbox",  # It refuses to start as root otherwise, and can reach only the test network.
@@ -76,6 +80,24 @@ class _Chromium(Browser):
         )
         result = await self.remote.call("Page.captureScreenshot", captureBeyondViewport=True)
         return base64.b64decode(result["data"])
+
+    async def type(self, text: str) -> None:
+        for character in text:
+            key = _KEYS.get(character, {"key": character, "text": character})
+            for kind in "keyDown", "keyUp":
+                await self.remote.call("Input.dispatchKeyEvent", type=kind, **key)
+
+    async def _click(self, x: int, y: int, count: int) -> None:
+        for number in range(1, count + 1):
+            for kind in "mousePressed", "mouseReleased":
+                await self.remote.call(
+                    "Input.dispatchMouseEvent",
+                    type=kind,
+                    x=x,
+                    y=y,
+                    button="left",
+                    clickCount=number,
+                )
 
     async def _evaluate(self, expression: str) -> str:
         result = await self.remote.call(

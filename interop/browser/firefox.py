@@ -1,11 +1,12 @@
 """Firefox, through WebDriver BiDi."""
 
+import asyncio
 import base64
 import contextlib
 import json
 import os
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -27,6 +28,7 @@ _PREFERENCES: Mapping[str, object] = {
     "network.manage-offline-status": False,
     "network.dns.disabled": True,  # Nothing answers there, and it would wait.
 }
+_KEYS = str.maketrans({"\n": "\ue007", "\t": "\ue004"})
 _DTLS_VERSIONS = {"1.2": 771, "1.3": 772}
 
 
@@ -46,9 +48,10 @@ class _Firefox(Browser):
             self.console.append(f"{params['level']}: {params['text']}")
 
     async def open(self, url: str) -> None:
-        await self.remote.call(
-            "browsingContext.navigate", context=self._context, url=url, wait="complete"
-        )
+        async with asyncio.timeout(60):
+            await self.remote.call(
+                "browsingContext.navigate", context=self._context, url=url, wait="complete"
+            )
 
     async def screenshot(self, width: int = 1200, height: int = 800) -> bytes:
         viewport = {"width": width, "height": height}
@@ -59,6 +62,22 @@ class _Firefox(Browser):
             "browsingContext.captureScreenshot", context=self._context, origin="document"
         )
         return base64.b64decode(result["data"])
+
+    async def type(self, text: str) -> None:
+        keys = text.translate(_KEYS)
+        await self._act(
+            "key", [{"type": t, "value": k} for k in keys for t in ("keyDown", "keyUp")]
+        )
+
+    async def _click(self, x: int, y: int, count: int) -> None:
+        press = [{"type": kind, "button": 0} for kind in ("pointerDown", "pointerUp")]
+        await self._act("pointer", [{"type": "pointerMove", "x": x, "y": y}, *press * count])
+
+    async def _act(self, device: str, actions: Sequence[Mapping[str, object]]) -> None:
+        source = {"type": device, "id": device, "actions": actions}
+        await self.remote.call("input.performActions", context=self._context, actions=[source])
+        # Or the next click would count as one more of these.
+        await self.remote.call("input.releaseActions", context=self._context)
 
     async def _evaluate(self, expression: str) -> str:
         result = await self.remote.call(

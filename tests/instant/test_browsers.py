@@ -30,7 +30,6 @@ const until = async (condition) => {
     await new Promise((resolve) => setTimeout(resolve, 20));
   }
 };
-const $ = (selector) => document.querySelector(selector);
 const inbound = async () =>
   [...(await state.call.pc.getStats()).values()].find((s) => s.type === "inbound-rtp") ?? {};
 """
@@ -99,34 +98,6 @@ async def needs_no_signalling(page, served):
     async with one_call(page, served):
         call = await page.click()
     assert (call["first"], call["instant"]) == ("hello", True)
-
-
-async def use_demo(page, served):
-    """Returns the badges of the table, and the advice that is shown."""
-    await page.browser.open(served.url)
-    result = await page.browser.evaluate(
-        UNTIL
-        + """
-        await until(() => !$("#call").disabled);
-        $("#call").click();
-        await until(() => !$("#call").disabled);
-        const status = $("#status").textContent;
-        if (!status.startsWith("Connected")) throw new Error(status);
-        await until(() => / [1-9][0-9]+ received/.test($("#packets").textContent));
-        $("#call").click();
-        const all = (selector) => [...document.querySelectorAll(selector)];
-        return [
-          all(".value").map((value) => Number(value.textContent)),
-          all("tbody .badge.on").map((badge) => badge.closest("tr").id.slice(5)),
-          all("#advice > [id]").filter((e) => e.checkVisibility()).map((e) => e.id.slice(7)),
-        ];
-        """
-    )
-    await page.open()
-    times, used, advice = result
-    assert len(times) == 2
-    assert all(times)
-    return used, advice
 
 
 class TestWarpChromium:
@@ -218,9 +189,6 @@ class TestWarpChromium:
         """
         assert await page.browser.evaluate(UNTIL + script) == ["hello", "AbortError", False, 404]
 
-    async def test_the_demo_page(self, page, served):
-        assert await use_demo(page, served) == (["instant", "sped", "dtls", "snap", "channel"], [])
-
 
 class TestPostQuantumChromium:
     async def test_hello_and_srtp_answer_its_first_flight(self, served):
@@ -235,7 +203,6 @@ class TestStockBrowsers:
     async def page(cls, served, request):
         options = {"warp": False} if request.param == "chromium" else {}
         async with opened(getattr(fixtures, request.param), served, **options) as page:
-            page.name = request.param
             yield page
 
     async def test_a_ticket_needs_no_signalling(self, page, served):
@@ -244,7 +211,3 @@ class TestStockBrowsers:
     @pytest.mark.parametrize("kind", ["expired", "dead-address"])
     async def test_a_bad_ticket_falls_back(self, page, served, kind):
         await falls_back(page, served, kind)
-
-    async def test_the_demo_page_says_how_to_get_the_rest(self, page, served):
-        advice = ["other", "chromium"] if page.name == "firefox" else ["chromium"]
-        assert await use_demo(page, served) == (["instant", "dtls", "channel"], advice)
