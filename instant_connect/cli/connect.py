@@ -216,11 +216,12 @@ def _print(record: _Record, analysis: trace.Analysis) -> None:
         print(f"The ticket was not used: {printable(why)}")
     if record.zero_rtt and record.call.instant:
         used = record.call.features
-        why = "declined it" if used.psk else "has no PSKs"
+        why = "the server took no early data" if used.snap else "early data needs SNAP"
+        why = why if used.psk else "the server took no PSK"
         print(
             "The server took the message from the first flight"
             if used.zero_rtt
-            else f"The message went after the handshake: the server {why}"
+            else f"The message went after the handshake: {why}"
         )
     labels = {
         "answer": "answer applied",
