@@ -1,5 +1,6 @@
 """`warp relay`: one UDP port in front of many transceivers."""
 
+import dataclasses
 import functools
 import ipaddress
 import logging
@@ -13,7 +14,13 @@ from instant_connect.relay import metrics
 from instant_connect.relay.config import Watched, parse_address, parse_fleet, parse_route_keys
 from instant_connect.relay.flows import MAX_FLOWS
 from instant_connect.relay.supervisor import Job, supervise
-from instant_connect.relay.worker import RelayOptions, Worker, family_of, public_sockets, udp_socket
+from instant_connect.relay.worker import (
+    RelayOptions,
+    Worker,
+    public_sockets,
+    tcp_listener,
+    udp_socket,
+)
 from instant_connect.tickets.route import CLUSTERS
 from warp.cli import command_app
 from warp.cli.output import fail, print_json
@@ -44,8 +51,9 @@ def relay(
         Path, typer.Option(metavar="FILE", help="What `warp keys route-keys` prints.")
     ],
     listen: Annotated[
-        str, typer.Option(metavar="IP:PORT", help="The UDP address for clients and other relays.")
+        str, typer.Option(metavar="IP:PORT", help="The address for clients and other relays.")
     ] = "127.0.0.1:3478",
+    tcp: Annotated[bool, typer.Option(help="Take clients over TCP too, on that port.")] = True,
     cluster: Annotated[
         int | None,
         typer.Option(min=0, max=CLUSTERS[-1], help="Be this cluster's relay, not one at the edge."),
@@ -85,7 +93,7 @@ def relay(
         return
     start_logging()
     settings = RelayOptions(*files, cluster, max_flows, redis)
-    supervise(_jobs(settings, workers, address, inner_address, http_address))
+    supervise(_jobs(settings, workers, address, inner_address, http_address, tcp), settings.refresh)
 
 
 def _check_redis(url: str) -> None:
@@ -100,22 +108,39 @@ def _check_redis(url: str) -> None:
 
 
 def _jobs(
-    settings: RelayOptions, workers: int, public: Address, inner: Address, http: Address | None
+    settings: RelayOptions,
+    workers: int,
+    public: Address,
+    inner: Address,
+    http: Address | None,
+    tcp: bool,
 ) -> dict[str, Job]:
     tallies = [metrics.Tally() for _ in range(workers)]
+    forwarding: dict[str, Job] = {}
     jobs: dict[str, Job] = {}
     binding = public
     try:
         sockets = public_sockets(public, workers)
-        binding = inner
-        for number, (udp, tally) in enumerate(zip(sockets, tallies, strict=True)):
-            jobs[f"worker {number}"] = Worker(settings, udp, udp_socket(inner), tally).run
+        public = sockets[0].getsockname()[:2]
         if http:
             binding = http
-            listener = socket.create_server(http, family=family_of(http[0]))
+            listener = tcp_listener(http)
             jobs["metrics"] = functools.partial(metrics.serve, listener, tallies)
             logging.info("metrics on http://%s/metrics", format_address(listener.getsockname()[:2]))
+        settings = dataclasses.replace(settings, listener=_ice_listener(public) if tcp else None)
+        binding = inner
+        for number, (udp, tally) in enumerate(zip(sockets, tallies, strict=True)):
+            forwarding[f"worker {number}"] = Worker(settings, udp, udp_socket(inner), tally).run
     except OSError as error:
         fail(f"cannot listen on {format_address(binding)}: {error.strerror}")
-    logging.info("relay on udp %s", format_address(sockets[0].getsockname()[:2]))
-    return jobs
+    logging.info("relay on udp %s%s", format_address(public), " and tcp" * bool(settings.listener))
+    return forwarding | jobs
+
+
+def _ice_listener(address: Address) -> socket.socket | None:
+    """Something else may have the number, such as `--internal`, and UDP still works then."""
+    try:
+        return tcp_listener(address)
+    except OSError as error:
+        logging.warning("no ICE-TCP on %s: %s", format_address(address), error.strerror)
+        return None

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import ipaddress
 import logging
-import resource
 import socket
 import time
 from collections.abc import Callable
@@ -16,18 +15,19 @@ from typing import Annotated, Any
 from aiohttp import web
 from typer import Option
 
-from instant_connect.cli.options import ClientHeader, RequestRate, TicketLifetime, Token
+from instant_connect.cli import options
 from instant_connect.cli.relay import MAX_WORKERS, listening_address, start_logging
-from instant_connect.http.ratelimit import RateLimit
 from instant_connect.relay.config import Fleet, Watched, parse_route
 from instant_connect.relay.supervisor import Job, supervise
-from instant_connect.relay.worker import family_of, udp_socket
+from instant_connect.relay.worker import tcp_listener, udp_socket
 from instant_connect.sim import warm_up
 from instant_connect.tickets.admission import Capacity
-from instant_connect.tickets.keys import KeyFile
+from instant_connect.tickets.keys import KeyFile, KeyFileError
 from instant_connect.tickets.route import Route
 from instant_connect.tickets.ticket import DEFAULT_LIFETIME
 from instant_connect.transceiver.service import Transceiver, parse_transceiver_fleet
+from warp.aio.shortage import raise_descriptor_limit
+from warp.aio.tcp import accept
 from warp.cli import command_app
 from warp.cli.output import fail, print_json
 from warp.wire import Address, format_address
@@ -55,18 +55,27 @@ def transceiver(
     signalling: Annotated[
         str, Option(metavar="IP:PORT", help="HTTP for clients, shared by the workers.")
     ] = "127.0.0.1:8080",
+    tcp_port: Annotated[
+        int,
+        Option(
+            min=0,
+            max=65535,
+            help="ICE-TCP for clients with no relay; 0 picks one. Further workers take the next.",
+        ),
+    ] = 0,
     workers: Annotated[int, Option(min=1, max=MAX_WORKERS, help="One for each core.")] = 1,
     max_calls: Annotated[int, Option(min=1, help="For each worker.")] = 60,
+    max_memory: options.MaxMemory = options.DEFAULT_MAX_MEMORY,
     drain: Annotated[
         int, Option(min=0, metavar="SECONDS", help="How long calls may go on after SIGTERM.")
     ] = 3600,
-    token: Token = None,
-    allow_origin: Annotated[
-        list[str] | None, Option(metavar="ORIGIN", help="Other sites whose pages may call.")
-    ] = None,
-    rate_limit: RequestRate = 50,
-    client_header: ClientHeader = None,
-    ticket_lifetime: TicketLifetime = DEFAULT_LIFETIME,
+    token: options.Token = None,
+    allow_origin: options.AllowOrigin = None,
+    rate_limit: options.RequestRate = 50,
+    client_header: options.ClientHeader = None,
+    ice_server: options.IceServers = None,
+    turn_secret: options.TurnSecret = None,
+    ticket_lifetime: options.TicketLifetime = DEFAULT_LIFETIME,
     demo: Annotated[bool, Option(help="Serve the demo page.")] = False,
     check: Annotated[
         bool, Option("--check", help="Print the settings as JSON, and do not start.")
@@ -81,10 +90,12 @@ def transceiver(
         fleet = Watched(config, parse_transceiver_fleet)
     except ValueError as error:
         fail(str(error))
-    if port + workers > 65536:
-        fail("--listen: the workers' ports run past 65535")
-    if token is not None and not token.strip():
-        fail("--token is empty")
+    for option, number in ("--listen", port), ("--tcp-port", tcp_port):
+        if number + workers > 65536:
+            fail(f"{option}: the workers' ports run past 65535")
+    signalling_options = options.signalling_options(
+        token, allow_origin, rate_limit, client_header, ice_server, turn_secret
+    )
     _check_reachable(fleet.value, routes, host)
     if check:
         print_json(_describe(fleet.value, routes))
@@ -101,26 +112,40 @@ def transceiver(
         capacity=Capacity(calls=max_calls),
         lifetime=ticket_lifetime,
     )
-    options = {
-        "token": token,
-        "origins": allow_origin or (),
-        "rate_limit": RateLimit(rate_limit) if rate_limit else None,
-        "client_header": client_header,
-        "demo": demo,
-    }
     start_logging()
     if keys.exposed:
         log.warning("every user can read %s: chmod 600 it", keys.path)
+    raise_descriptor_limit()
     shared = _listener(public)
     jobs: dict[str, Job] = {}
-    for offset, route in enumerate(routes):
-        udp, internal = _socket_pair((host, port and port + offset))
-        serve = partial(_serve, partial(make, udp, route), shared, internal, options, drain)
-        jobs[f"transceiver {route}"] = serve
+    pairs = [_socket_pair((host, port and port + offset)) for offset in range(workers)]
+    for offset, (route, (udp, internal)) in enumerate(zip(routes, pairs, strict=True)):
         log.info("transceiver %s on %s", route, format_address(udp.getsockname()[:2]))
+        tcp = None
+        # It has a port of its own, so that no firewall need open the internal API's.
+        if tcp_port or not fleet.value.regions:
+            tcp = _listener((host, tcp_port and tcp_port + offset))
+            log.info("ICE-TCP for %s on %s", route, format_address(tcp.getsockname()[:2]))
+        jobs[f"transceiver {route}"] = partial(
+            _serve,
+            partial(make, udp, route, tcp=tcp),
+            shared,
+            internal,
+            signalling_options | {"demo": demo},
+            max_memory << 20,
+            drain,
+        )
     log.info("signalling on http://%s/", format_address(shared.getsockname()[:2]))
-    _prepare_process()
-    supervise(jobs)
+    warm_up()
+    # Frames wait while the collector runs, so it is spared everything that was imported.
+    gc.freeze()
+    supervise(jobs, partial(_refresh, fleet, keys))
+
+
+def _refresh(fleet: Watched[Fleet], keys: KeyFile) -> None:
+    fleet.refresh()
+    with suppress(KeyFileError):  # The workers report it.
+        keys.reload()
 
 
 def _check_reachable(fleet: Fleet, routes: list[Route], host: str) -> None:
@@ -143,9 +168,7 @@ def _describe(fleet: Fleet, routes: list[Route]) -> dict[str, object]:
 
 def _listener(address: Address) -> socket.socket:
     try:
-        return socket.create_server(
-            address, family=family_of(address[0]), backlog=1024, dualstack_ipv6=address[0] == "::"
-        )
+        return tcp_listener(address)
     except OSError as error:
         fail(f"cannot listen on TCP {format_address(address)}: {error.strerror}")
 
@@ -158,31 +181,24 @@ def _socket_pair(address: Address) -> tuple[socket.socket, socket.socket]:
         fail(f"cannot listen on UDP {format_address(address)}: {error.strerror}")
 
 
-def _prepare_process() -> None:
-    # A call has two sockets to each of its backends.
-    with suppress(ValueError, OSError):
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    warm_up()
-    # Frames wait while the collector runs, so it is spared everything that was imported.
-    gc.freeze()
-
-
 async def _serve(
     make: Callable[[], Transceiver],
     public: socket.socket,
     internal: socket.socket,
-    options: dict[str, Any],
+    routes: dict[str, Any],
+    max_memory: int,
     drain: float,
     stop: asyncio.Event,
 ) -> None:
     async with make() as service, AsyncExitStack() as stack:
-        sites = (service.public_app(**options), public), (service.internal_app(), internal)
+        service.server.port.budget.limit = max_memory
+        sites = (service.public_app(**routes), public), (service.internal_app(), internal)
         for application, listener in sites:
             runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
-            await web.SockSite(runner, listener, backlog=1024).start()
+            assert runner.server
+            stack.callback(asyncio.create_task(accept(listener, runner.server)).cancel)
         await stop.wait()
         server = service.server
         log.info("transceiver %s is draining %d calls", server.issuer.route, len(server.calls))

@@ -29,6 +29,7 @@ SWITCHES: Mapping[str, float] = {
     "dtls13": 100,
     "early_data": 100,
     "tickets": 100,
+    "tcp": 100,
     "zero_rtt": 0,
     "shadow": 0,
 }

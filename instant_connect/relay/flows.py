@@ -1,14 +1,15 @@
 """The flow table: which transceivers have answered which client, bounded and expiring."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from instant_connect.tickets.route import Route
 
 SocketAddress = tuple[Any, ...]
-"""An address as `recvfrom` gives it: two items for IPv4, four for IPv6."""
+"""An address as `recvfrom` gives it: two items for IPv4, four for IPv6; or a `TcpAddress`."""
+Send = Callable[[bytes, SocketAddress], object]
 
 MAX_FLOWS = 65_536
 MAX_FLOWS_PER_CLIENT = 8
@@ -36,6 +37,8 @@ class Flow:
     answered: float
     saved: float
     """When it was last given to the flow store."""
+    send: Send
+    """The way to the client."""
 
 
 class FlowTable:

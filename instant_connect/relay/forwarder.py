@@ -10,16 +10,15 @@
 import socket
 import struct
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from instant_connect.relay.flows import Flow, FlowTable, Hop, SocketAddress
+from instant_connect.relay.flows import Flow, FlowTable, Hop, Send, SocketAddress
 from instant_connect.relay.tunnel import HEADER_SIZE, MAGIC, MAX_RELAYS, Header, open_header
 from instant_connect.tickets.route import Route, read_hint
 from warp import stun
-from warp.wire import Address, DecodeError
+from warp.wire import Address, DecodeError, TcpAddress
 
-Send = Callable[[bytes, SocketAddress], object]
 Target = Route | int
 """A transceiver, or the number of a whole cluster."""
 
@@ -72,6 +71,8 @@ class Forwarder:
     ) -> None:
         self.flows = FlowTable() if flows is None else flows
         self.store: Store | None = None
+        self.send_tcp: Send = lambda data, client: None
+        """In place of `send_back`, for a client whose packets came by `from_connection`."""
         self.dropped: Counter[str] = Counter()
         self.restored = 0
         """Flows that came back from the store."""
@@ -107,7 +108,7 @@ class Forwarder:
         if first == MAGIC:
             self._from_relay(data, source)
         elif first == 0 and data[:2] == _BINDING_REQUEST:
-            self._route_check(data, source)
+            self._route_check(data, source[:2])
         elif flows := self._by_client.get(source):
             for flow in flows:
                 if address := flow.hop.address:
@@ -117,14 +118,24 @@ class Forwarder:
             if self.store:
                 self.store.look_up(source, data)
 
+    def from_connection(self, data: bytes, client: Address) -> None:
+        """Take a packet from a `TcpAddress`. No relay comes that way, and the store is of no use,
+        since a connection ends with its process."""
+        if data[:2] == _BINDING_REQUEST:
+            self._route_check(data, client)
+        elif data[0] != MAGIC and client in self._by_client:
+            self.from_outside(data, client)
+        else:
+            self.dropped["no-flow"] += 1
+
     def from_inside(self, data: bytes, source: SocketAddress) -> None:
         """Take a reply. Its header vouches for it: behind NAT its source may be anything."""
         sealed = data[:HEADER_SIZE]
         if flow := self._by_header.get(sealed):
             flow.answered = self._now
-            self._send_back(data[HEADER_SIZE:], flow.client)
+            flow.send(data[HEADER_SIZE:], flow.client)
         elif address := self._backward.get(sealed) or self._learn(sealed):
-            self._send_back(data[HEADER_SIZE:], address)
+            self._way_to(address)(data[HEADER_SIZE:], address)
 
     def restore(self, client: SocketAddress, headers: Iterable[bytes], datagram: bytes) -> None:
         """Take the store's answer to a look-up. The store is not trusted: headers are checked."""
@@ -145,13 +156,13 @@ class Forwarder:
             if now - flow.saved >= SAVE_INTERVAL:
                 self._save(flow.client)
 
-    def _route_check(self, data: bytes, source: SocketAddress) -> None:
+    def _route_check(self, data: bytes, source: Address) -> None:
         ufrag = server_ufrag(data) or ""
         for key in self._keys:
             if route := read_hint((key,), ufrag):
                 # The transceiver made the hint, so it has this key even while keys are changing.
                 if (hop := self._hop(route)) and hop.address:
-                    self._send_on(Header(0, route, source[:2]).seal(key) + data, hop.address)
+                    self._send_on(Header(0, route, source).seal(key) + data, hop.address)
                 return
         self.dropped["bad-hint"] += 1
 
@@ -194,7 +205,7 @@ class Forwarder:
     def _add_flow(self, client: SocketAddress, route: Route, sealed: bytes) -> Flow | None:
         if not (hop := self._hop(route)):
             return None
-        flow = Flow(client, route, sealed, hop, answered=self._now, saved=self._now)
+        flow = Flow(client, route, sealed, hop, self._now, self._now, self._way_to(client))
         if self.flows.add(flow):
             return flow
         self.dropped["table-full"] += 1
@@ -204,7 +215,7 @@ class Forwarder:
         flows = self._by_client[client]
         for flow in flows:
             flow.saved = self._now
-        if self.store:
+        if self.store and not isinstance(client, TcpAddress):
             self.store.save(client, [flow.header for flow in flows])
 
     def _open(self, sealed: bytes) -> tuple[Header, bytes] | None:
@@ -221,8 +232,11 @@ class Forwarder:
         self.dropped["no-route"] += 1
         return None
 
+    def _way_to(self, address: SocketAddress) -> Send:
+        return self.send_tcp if isinstance(address, TcpAddress) else self._send_back
+
     def _socket_address(self, address: Address) -> SocketAddress:
         host, port = address
-        if self._family == socket.AF_INET:
+        if self._family == socket.AF_INET or isinstance(address, TcpAddress):
             return address
         return host if ":" in host else f"::ffff:{host}", port, 0, 0

@@ -28,6 +28,11 @@ class Hops:
         self._addresses: dict[str, SocketAddress] = {}
         self._followers: dict[str, asyncio.Task[None]] = {}
 
+    @property
+    def resolved(self) -> bool:
+        """Whether any target has an address."""
+        return bool(self._addresses)
+
     def update(self, targets: Mapping[Target, Address]) -> None:
         old, self._hosts = self._hosts, {}
         for target, (host, port) in targets.items():

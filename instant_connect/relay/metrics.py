@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import time
 from collections.abc import Iterator, Sequence
 from multiprocessing.sharedctypes import RawArray
 
@@ -10,10 +11,12 @@ from prometheus_client.registry import Collector, CollectorRegistry
 
 from instant_connect.relay.forwarder import DROPS
 
-_SIDES = ("outside", "inside")
-_SLOTS = {
-    name: slot for slot, name in enumerate((*_SIDES, *DROPS, "flows", "restored", "redis", "valid"))
-}
+STUCK = 5
+"""Seconds after which a worker that has not reported is taken to be stuck or gone."""
+
+_SIDES = ("outside", "inside", "tcp")
+_STATE = ("flows", "connections", "restored", "redis", "valid", "reported", "unrouted", "short")
+_SLOTS = {name: slot for slot, name in enumerate((*_SIDES, *DROPS, *_STATE))}
 
 
 class Tally:
@@ -49,6 +52,9 @@ class _Relay(Collector):
             dropped.add_metric([reason], self._sum(reason))
         yield dropped
         yield GaugeMetricFamily("warp_relay_flows", "Flows in the tables.", self._sum("flows"))
+        yield GaugeMetricFamily(
+            "warp_relay_connections", "Clients' TCP connections.", self._sum("connections")
+        )
         yield CounterMetricFamily(
             "warp_relay_restored_flows", "Flows that came back from Redis.", self._sum("restored")
         )
@@ -62,6 +68,16 @@ class _Relay(Collector):
         return sum(tally[name] for tally in self._tallies)
 
 
+def _faults(tallies: Sequence[Tally]) -> Iterator[str]:
+    for worker, tally in enumerate(tallies):
+        if 0 < tally["reported"] < time.monotonic() - STUCK:
+            yield f"worker {worker} is not running"
+        elif tally["unrouted"]:
+            yield f"worker {worker} has an address for none of its targets"
+        elif tally["short"]:
+            yield f"worker {worker} is out of descriptors"
+
+
 async def serve(listener: socket.socket, tallies: Sequence[Tally], stop: asyncio.Event) -> None:
     """Answer `/metrics` and `/healthz`."""
     # Only this process needs aiohttp, whose import would lengthen the gap at a restart.
@@ -69,7 +85,8 @@ async def serve(listener: socket.socket, tallies: Sequence[Tally], stop: asyncio
     from prometheus_client.aiohttp import make_aiohttp_handler
 
     async def health(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
+        faults = "; ".join(_faults(tallies))
+        return web.Response(status=503 if faults else 200, text=f"{faults or 'ok'}\n")
 
     registry = CollectorRegistry()
     registry.register(_Relay(tallies))

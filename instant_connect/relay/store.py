@@ -1,18 +1,24 @@
 """Flows in Redis, so that a relay which starts afresh need not wait for each client's next check.
 
 Forwarding never waits for it: requests go into bounded queues that one task works off in batches.
-While Redis is away they are dropped, and the relay works as it does without one.
+While Redis is away the queues overflow, and the relay works as it does without one.
+
+After any error it connects afresh, and asks whether the server is one of a cluster. That is how it
+follows a failover: the old primary may stay up, and only refuse writes.
 """
 
 import asyncio
+import itertools
 import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import Any
 
 from redis import RedisError
-from redis.asyncio import Redis
+from redis.asyncio import Redis, RedisCluster
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
+from redis.exceptions import RedisClusterException, ResponseError
 
 from instant_connect.relay.flows import MAX_FLOWS_PER_CLIENT, SocketAddress
 from instant_connect.relay.forwarder import SAVE_INTERVAL
@@ -39,10 +45,20 @@ def check_url(url: str) -> None:
 
 
 def _client(url: str) -> Redis:
-    redis: Redis = Redis.from_url(
-        url, socket_timeout=1, socket_connect_timeout=1, retry=Retry(NoBackoff(), 1)
-    )
+    redis: Redis = Redis.from_url(url, **_options())
     return redis
+
+
+def _options() -> dict[str, Any]:
+    return {"socket_timeout": 1, "socket_connect_timeout": 1, "retry": Retry(NoBackoff(), 1)}
+
+
+async def _connect(url: str) -> Redis | RedisCluster:
+    async with _client(url) as first:
+        with suppress(ResponseError):  # INFO may be denied to this user.
+            if (await first.info("cluster")).get("cluster_enabled"):
+                return RedisCluster.from_url(url, require_full_coverage=False, **_options())
+    return _client(url)
 
 
 class RedisStore:
@@ -50,7 +66,8 @@ class RedisStore:
 
     def __init__(self, url: str, restore: Restore, on_error: Callable[[], None]) -> None:
         self._on_error = on_error
-        self._redis = _client(url)
+        self._url = url
+        self._healthy = True
         self._restore = restore
         self._saves: dict[SocketAddress, list[bytes]] = {}
         self._look_ups: dict[SocketAddress, bytes] = {}
@@ -68,30 +85,37 @@ class RedisStore:
             self._work.set()
 
     async def run(self) -> None:
-        healthy = True
-        async with self._redis:
-            while await self._work.wait():
-                self._work.clear()
-                try:
-                    await self._exchange()
-                    healthy = True
-                except (RedisError, OSError) as error:
-                    if healthy:
-                        log.warning("going on without Redis: %s", printable(str(error)))
-                    self._on_error()
-                    healthy = False
-                await asyncio.sleep(BATCH_INTERVAL if healthy else RETRY_INTERVAL)
+        while await self._work.wait():
+            try:
+                async with await _connect(self._url) as redis:
+                    while await self._work.wait():
+                        self._work.clear()
+                        await self._exchange(redis)
+                        await asyncio.sleep(BATCH_INTERVAL)
+            except (RedisError, RedisClusterException, OSError) as error:
+                if self._healthy:
+                    log.warning("going on without Redis: %s", printable(str(error)))
+                self._healthy = False
+                self._on_error()
+            await asyncio.sleep(RETRY_INTERVAL)
+            self._look_ups.clear()  # Their datagrams are stale by now.
 
-    async def _exchange(self) -> None:
+    async def _exchange(self, redis: Redis | RedisCluster) -> None:
         saves, self._saves = self._saves, {}
         look_ups, self._look_ups = self._look_ups, {}
-        batch = self._redis.pipeline(transaction=False)
+        batch: Any = redis.pipeline(transaction=False)
         for address, headers in saves.items():
             batch.set(_key(address), b"".join(headers), ex=_LIFETIME)
-        if look_ups:
-            batch.mget([_key(address) for address in look_ups])
-        replies = await batch.execute()
-        values = replies[-1] if look_ups else ()
+        for address in look_ups:  # Not MGET, whose keys must share a cluster's slot.
+            batch.get(_key(address))
+        try:
+            values = (await batch.execute())[len(saves) :]
+        except Exception:
+            if saves:  # The next would be a minute away.
+                self._saves = dict(itertools.islice((saves | self._saves).items(), MAX_QUEUED))
+                self._work.set()
+            raise
+        self._healthy = True
         for (address, datagram), value in zip(look_ups.items(), values, strict=True):
             if isinstance(value, bytes):
                 starts = range(0, len(value), HEADER_SIZE)[:MAX_FLOWS_PER_CLIENT]

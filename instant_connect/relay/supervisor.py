@@ -19,14 +19,19 @@ Job = Callable[[asyncio.Event], Awaitable[None]]
 
 RESTART_INTERVAL = 1.0
 """The least time between two starts of one job."""
+REFRESH_INTERVAL = 0.5
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 log = logging.getLogger(__name__)
 
 
-def supervise(jobs: Mapping[str, Job]) -> None:
-    """Returns after SIGTERM or SIGINT, once every job has. A second signal kills them."""
-    _Supervisor(jobs).run()
+def supervise(jobs: Mapping[str, Job], refresh: Callable[[], object]) -> None:
+    """Returns after SIGTERM or SIGINT, once every job has. A second signal kills them.
+
+    `refresh` reads the jobs' files again, so that a replacement inherits the last good ones even
+    if it starts while they are away or damaged.
+    """
+    _Supervisor(jobs).run(refresh)
 
 
 class _Supervisor:
@@ -40,8 +45,8 @@ class _Supervisor:
         self._stop, self._stop_writer = os.pipe()
         self._exit, self._exit_writer = os.pipe()
 
-    def run(self) -> None:
-        signals = 0
+    def run(self, refresh: Callable[[], object]) -> None:
+        signals, refreshed = 0, time.monotonic()
 
         def count(*_: object) -> None:
             nonlocal signals
@@ -52,6 +57,9 @@ class _Supervisor:
         while not signals:
             self._start_missing()
             self._reap()
+            if time.monotonic() - refreshed > REFRESH_INTERVAL:
+                refreshed = time.monotonic()
+                refresh()
         self._stopping = True
         os.close(self._stop_writer)
         while self._running and signals == 1:

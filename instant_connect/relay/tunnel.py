@@ -7,6 +7,9 @@ The address is whoever sent the datagram to the relay. Each relay of a chain add
 `depth` counts those that follow, so the one of depth 0 holds the client's true address and the
 whole stack is the way back. RFC 9443 §3 leaves 0x0A to no other protocol on a WebRTC port.
 
+Version 1 is for a sender over UDP, and version 2 for a client over TCP. They differ in nothing
+else, so a chain in which some process knows only version 1 still carries UDP.
+
 The MAC covers the header alone, so that it is computed once for a flow and not for each packet.
 ICE, DTLS and SRTP protect the payload from end to end.
 """
@@ -18,14 +21,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from instant_connect.tickets.route import Route
-from warp.wire import Address, DecodeError
+from warp.wire import Address, DecodeError, TcpAddress
 
 MAGIC = 0x0A
 HEADER_SIZE = 32
 MAX_RELAYS = 4
 """The longest chain. It also ends a loop between relays that are configured wrongly."""
 
-_VERSION = 1
+_UDP, _TCP = 1, 2
 _FIELDS = struct.Struct("!BBBBHH16s")
 _LABEL = b"warp tunnel header"
 _MAPPED = bytes(10) + b"\xff\xff"
@@ -43,24 +46,26 @@ class Header(NamedTuple):
         else:
             packed = _MAPPED + socket.inet_aton(host)
         cluster, transceiver = self.route.cluster, self.route.transceiver
-        fields = _FIELDS.pack(MAGIC, _VERSION, self.depth, cluster, transceiver, port, packed)
+        version = _TCP if isinstance(self.sender, TcpAddress) else _UDP
+        fields = _FIELDS.pack(MAGIC, version, self.depth, cluster, transceiver, port, packed)
         return fields + _mac(key, fields)
 
 
 def open_header(keys: Sequence[bytes], data: bytes) -> tuple[Header, bytes]:
     """The header at the start of `data`, and the one of `keys` that sealed it."""
     fields, mac = data[: _FIELDS.size], data[_FIELDS.size : HEADER_SIZE]
-    if len(data) < HEADER_SIZE or data[0] != MAGIC or data[1] != _VERSION:
-        raise DecodeError(f"not a tunnel header of version {_VERSION}")
+    if len(data) < HEADER_SIZE or data[0] != MAGIC or data[1] not in (_UDP, _TCP):
+        raise DecodeError(f"not a tunnel header of version {_UDP} or {_TCP}")
     key = next((key for key in keys if hmac.compare_digest(mac, _mac(key, fields))), None)
     if key is None:
         raise DecodeError("the tunnel header was not sealed with a route key")
-    _, _, depth, cluster, transceiver, port, packed = _FIELDS.unpack(fields)
+    _, version, depth, cluster, transceiver, port, packed = _FIELDS.unpack(fields)
     if packed.startswith(_MAPPED):
         host = socket.inet_ntoa(packed[len(_MAPPED) :])
     else:
         host = socket.inet_ntop(socket.AF_INET6, packed)
-    return Header(depth, Route(cluster, transceiver), (host, port)), key
+    sender = TcpAddress(host, port) if version == _TCP else (host, port)
+    return Header(depth, Route(cluster, transceiver), sender), key
 
 
 def open_stack(keys: Sequence[bytes], data: bytes) -> Header:

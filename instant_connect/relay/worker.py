@@ -1,7 +1,9 @@
 """One relay process: two sockets, a forwarder between them, and the chores beside it."""
 
 import asyncio
+import importlib
 import socket
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -28,6 +30,12 @@ class RelayOptions:
     cluster: int | None = None
     max_flows: int = MAX_FLOWS
     redis_url: str | None = None
+    listener: socket.socket | None = None
+    """For ICE-TCP. The workers share it."""
+
+    def refresh(self) -> None:
+        self.fleet.refresh()
+        self.keys.refresh()
 
 
 def family_of(host: str) -> socket.AddressFamily:
@@ -48,6 +56,12 @@ def udp_socket(address: Address, *, shared: bool = False) -> socket.socket:
         raise
     udp.setblocking(False)
     return udp
+
+
+def tcp_listener(address: Address) -> socket.socket:
+    """On `::` it takes IPv4 too."""
+    family, both = family_of(address[0]), address[0] == "::"
+    return socket.create_server(address, family=family, backlog=1024, dualstack_ipv6=both)
 
 
 def public_sockets(address: Address, count: int) -> list[socket.socket]:
@@ -79,12 +93,13 @@ class Worker:
     async def run(self, stop: asyncio.Event) -> None:
         loop, forwarder = asyncio.get_running_loop(), self._forwarder
         forwarder.tick(loop.time())
-        self._refresh_files()
+        self._settings.refresh()
+        forwarder.set_keys(self._settings.keys.value)
         self._set_targets()
         loop.add_reader(self._public, self._drain, self._public, forwarder.from_outside, "outside")
         loop.add_reader(self._inner, self._drain, self._inner, forwarder.from_inside, "inside")
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(job()) for job in (self._tick, self._store)]
+            tasks = [group.create_task(job()) for job in (self._tick, self._store, self._accept)]
             await stop.wait()
             for task in tasks:
                 task.cancel()
@@ -120,6 +135,8 @@ class Worker:
             forwarder.restored = 0
             self._tally.set("flows", len(forwarder.flows))
             self._tally.set("valid", self._settings.fleet.valid and self._settings.keys.valid)
+            self._tally.set("unrouted", not self._hops.resolved)
+            self._tally.set("reported", int(time.monotonic()))
             await asyncio.sleep(TICK)
 
     def _refresh_files(self) -> bool:
@@ -131,6 +148,24 @@ class Worker:
     def _set_targets(self) -> None:
         self._hops.update(self._settings.fleet.value.targets(self._settings.cluster))
         self._forwarder.reroute()
+
+    async def _accept(self) -> None:
+        if not (listener := self._settings.listener):
+            return
+        # It brings in the whole stack, which would double the time that UDP waits at a restart.
+        await asyncio.to_thread(importlib.import_module, "instant_connect.relay.tcp")
+        from instant_connect.relay.tcp import TcpFront
+        from warp.aio import shortage
+
+        shortage.raise_descriptor_limit()
+        connections = TcpFront(listener, self._forwarder, self._tally).connections
+        try:
+            while True:
+                self._tally.set("connections", len(connections))
+                self._tally.set("short", "descriptors" in shortage.current())
+                await asyncio.sleep(TICK)
+        finally:
+            connections.close()
 
     async def _store(self) -> None:
         if url := self._settings.redis_url:

@@ -1,6 +1,7 @@
 """The transceiver's one UDP socket: it takes relays' headers off, and puts them back on replies.
 
-Sessions see each client's true address, as if there were no relay.
+Sessions see each client's true address, as if there were no relay. One that came to its relay over
+TCP has a `TcpAddress` at both ends.
 """
 
 import asyncio
@@ -12,13 +13,17 @@ from instant_connect.relay.tunnel import HEADER_SIZE, MAGIC, open_stack
 from instant_connect.relay.worker import MAX_DATAGRAM
 from instant_connect.tickets.route import Route
 from warp import aio
-from warp.wire import Address, DecodeError
+from warp.wire import Address, DecodeError, Path, TcpAddress
 
 MAX_CLIENTS = 32_768
 """Ways back in one generation. One that is unused for two generations is forgotten."""
 
 _BATCH = 64
+"""Datagrams of media that are read before other work has its turn."""
+_FLOOD_BATCH = 512
+"""Datagrams of any kind: a first packet is only set aside, and calls wait behind it."""
 _BETWEEN = 8
+_ABOVE_STUN = b"\x04"
 
 
 class Gateway:
@@ -37,15 +42,18 @@ class Gateway:
         self.received = 0
         self.refused = 0
         """Datagrams with no genuine header for this transceiver."""
+        self.probes: set[bytes] = set()
+        """Datagrams that are only struck off this set when they come through a relay."""
         self._udp = udp
         self._port = port
         self._route = route
         self._keys = keys
         self._between = between
-        self._checked: dict[bytes, Address] = {}
+        self._checked: dict[bytes, Path] = {}
         self._ways: dict[Address, tuple[bytes, SocketAddress]] = {}
         self._older_ways: dict[Address, tuple[bytes, SocketAddress]] = {}
         port.add_link(self.address, self._send)
+        port.add_link(TcpAddress(*self.address), self._send)
         asyncio.get_running_loop().add_reader(udp, self._read)
 
     def close(self) -> None:
@@ -54,30 +62,37 @@ class Gateway:
 
     def _read(self) -> None:
         receive, deliver, ways = self._udp.recvfrom, self._port.deliver, self._ways
-        for count in range(1, _BATCH + 1):
+        count, end = 0, _BATCH
+        while count < end:
             try:
                 data, source = receive(MAX_DATAGRAM)
             except OSError:
                 break
-            self.received += 1
+            count += 1
             if len(data) > HEADER_SIZE and data[0] == MAGIC:
                 size = HEADER_SIZE * (data[2] + 1)
                 stack, data = data[:size], data[size:]
-                client = self._checked.get(stack) or self._check(stack)
+                path = self._checked.get(stack) or self._check(stack)
             else:
-                stack, client = b"", source[:2] if self.direct else None
-            if client is None:
+                stack, path = b"", (self.address, source[:2]) if self.direct else None
+            if not (path and data):
                 self.refused += 1
-                continue
-            # The latest way wins, so replies follow a client to a relay that has restarted.
-            ways[client] = stack, source
-            deliver(data, client, self.address)
+            elif self.probes and data in self.probes:
+                self.probes.remove(data)
+            else:
+                # The latest way wins, so replies follow a client to a relay that has restarted.
+                local, client = path
+                ways[client] = stack, source
+                deliver(data, client, local)
+            if (not path or data < _ABOVE_STUN) and end < _FLOOD_BATCH:
+                end += 1
             if not count % _BETWEEN:
                 self._between()
+        self.received += count
         if len(self._ways) >= MAX_CLIENTS:
             self._ways, self._older_ways = {}, self._ways
 
-    def _check(self, stack: bytes) -> Address | None:
+    def _check(self, stack: bytes) -> Path | None:
         try:
             header = open_stack(self._keys(), stack)
         except DecodeError:
@@ -86,8 +101,9 @@ class Gateway:
             return None
         if len(self._checked) >= MAX_CLIENTS:
             self._checked.clear()
-        self._checked[stack] = header.sender
-        return header.sender
+        local = TcpAddress(*self.address) if isinstance(header.sender, TcpAddress) else self.address
+        path = self._checked[stack] = local, header.sender
+        return path
 
     def _send(self, data: bytes, client: Address) -> None:
         way = self._ways.get(client)

@@ -25,9 +25,12 @@ from instant_connect.transceiver.bridge import Bridge, HandoverFailed, Shared
 from instant_connect.transceiver.gateway import Gateway
 from instant_connect.transceiver.metrics import TransceiverMetrics
 from instant_connect.transceiver.pacer import Pacer
+from instant_connect.transceiver.reachability import relay_to_probe, wait_until_reached
 from instant_connect.transceiver.switches import draw, draw_config
 from warp import aio
+from warp.aio.tcp import TcpLimits
 from warp.ice import make_candidate
+from warp.wire import TcpAddress
 
 __all__ = ["Transceiver", "parse_transceiver_fleet"]
 
@@ -47,7 +50,8 @@ def parse_transceiver_fleet(text: str) -> Fleet:
 
 class Transceiver:
     """An async context manager. Serve `public_app()` to clients, and `internal_app()` on TCP at
-    the address of `udp`, which must be bound and non-blocking."""
+    the address of `udp`, which must be bound and non-blocking. `tcp` is a bound socket for the
+    ICE-TCP of clients that come with no relay; it carries nothing else."""
 
     def __init__(
         self,
@@ -58,6 +62,7 @@ class Transceiver:
         *,
         capacity: Capacity | None = None,
         lifetime: int = DEFAULT_LIFETIME,
+        tcp: socket.socket | None = None,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._fleet = fleet
@@ -88,6 +93,20 @@ class Transceiver:
             count=lambda outcome: metrics.forwarded.labels(outcome).inc(),
         )
         self._bridges: dict[str, Bridge] = {}
+        self._tcp_address = TcpAddress(*tcp.getsockname()[:2]) if tcp else None
+        if tcp:
+            self._port.tcp.listen(tcp)
+        self._probing = None
+        if relay_to_probe(fleet.value, route):
+            self._probing = self._port.spawn(
+                wait_until_reached(
+                    lambda: fleet.value,
+                    route,
+                    lambda: server.issuer.keys.route_keys[0],
+                    self._gateway.probes,
+                )
+            )
+        server.health_checks.append(self._unreachable)
         self._reload()
 
     def public_app(self, authorise: Authorise | None = None, **options: Any) -> web.Application:
@@ -154,10 +173,15 @@ class Transceiver:
             del self._bridges[call.id]
 
     def _grant(self, request: web.Request, context: bytes, tickets: bool) -> Grant:
+        if request.method == hdrs.METH_POST and (why := self._unreachable()):
+            raise web.HTTPServiceUnavailable(text=f"{why}\n", headers={hdrs.RETRY_AFTER: "1"})
         fleet = self._fleet.value
         region = request.headers.get(fleet.region_header, "").strip().lower()
-        addresses = fleet.regions.get(region) or fleet.regions.get("default")
-        addresses = addresses or (self._gateway.address,)
+        relays = fleet.regions.get(region) or fleet.regions.get("default")
+        addresses = list(relays or [self._gateway.address])
+        if draw(fleet.switches, "tcp"):
+            own = [self._tcp_address] if self._tcp_address else []
+            addresses += [TcpAddress(*address) for address in relays] if relays else own
         return Grant(
             context=context,
             config=draw_config(fleet.switches),
@@ -165,6 +189,10 @@ class Transceiver:
             tickets=tickets and draw(fleet.switches, "tickets"),
             zero_rtt=draw(fleet.switches, "zero_rtt"),
         )
+
+    def _unreachable(self) -> str | None:
+        probing = self._probing and not self._probing.done()
+        return "the relays do not reach this transceiver yet" if probing else None
 
     async def _post_handovers(self, request: web.Request) -> web.Response:
         if hdrs.ORIGIN in request.headers:
@@ -188,6 +216,7 @@ class Transceiver:
         fleet, server = self._fleet.value, self.server
         server.zero_rtt = fleet.switches["zero_rtt"] > 0
         self._gateway.direct = not fleet.regions
+        self._port.tcp.limits = TcpLimits(connections=0) if fleet.regions else TcpLimits()
         server.admission.accepts_tickets = fleet.switches["tickets"] > 0 and not server.draining
 
     def _set_timer(self, when: float) -> None:

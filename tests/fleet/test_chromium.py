@@ -1,3 +1,5 @@
+import pytest
+
 from interop.bench._serve import Page
 from interop.bench.fleet import TRANSCEIVERS, ServedFleet
 from interop.net import Link
@@ -37,3 +39,35 @@ async def test_one_packet_through_two_relays_brings_hello_from_the_right_transce
             last = TRANSCEIVERS - 1
             await eventually(lambda: metric(last, "warp_frame_lateness_seconds_count"))
             assert [await metric(n, "warp_packets_total") for n in range(last)] == [0] * last
+
+
+_AUDIO_HEARD = """
+for (;;) {
+  const stats = [...(await state.call.pc.getStats()).values()];
+  const { selectedCandidatePairId: id } = stats.find((s) => s.type === "transport");
+  const pair = stats.find((s) => s.id === id);
+  const remote = stats.find((s) => s.id === pair?.remoteCandidateId);
+  const inbound = stats.find((s) => s.type === "inbound-rtp");
+  if (inbound?.packetsReceived > 25) return `${remote.protocol} ${remote.address}:${remote.port}`;
+  await new Promise((resolve) => setTimeout(resolve, 100));
+}
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("warp", [True, False], ids=["warp", "stock"])
+async def test_with_udp_dropped_it_echoes_through_the_relays_over_tcp(warp):
+    with fixtures.network(rtt=0.1) as net, (served := ServedFleet(net)).fleet as fleet:
+        async with fixtures.chromium(net.client, warp=warp) as browser:
+            await served.start()
+            net.block_udp = True
+            page = Page(browser, served)
+            await page.open()
+            for path in "instant", "signalled":
+                await page.prepare(path, silent=path == "instant")
+                call = await page.click()
+                assert (call["first"], call["instant"]) == ("hello", path == "instant")
+                assert (await page.echo())[0] == "ping"
+                assert await browser.evaluate(_AUDIO_HEARD) == f"tcp {fleet.edge}"
+                print(path, round(call["hello"]), "ms")
+                await page.hang_up()

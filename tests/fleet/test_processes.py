@@ -1,17 +1,21 @@
 """What a fleet must survive, with relays, transceivers and Redis in processes of their own."""
 
 import asyncio
+import base64
 import itertools
 import os
 import random
 import signal
 import socket
 import sys
+import time
 
 import pytest
 
+from instant_connect.relay import supervisor
 from instant_connect.relay.config import parse_address
 from instant_connect.relay.tunnel import Header
+from instant_connect.tickets.keys import KeyFile
 from instant_connect.tickets.route import Route
 from interop.bench._fleet import Deployment, Talker, started
 from interop.bench._processes import LOOPBACK, free_port
@@ -68,8 +72,10 @@ async def test_a_ticket_finds_its_transceiver_through_two_tiers(fleet, backend):
         await reaches(fleet.watch, "warp_relay_packets_total", worker=worker, side="inside")
     async with client(fleet.signalling[0], headers={"X-Client-Region": "mars"}) as caller:
         await caller.ready()
-        [candidate] = caller._held.answer.transport.candidates
-        assert format_address(candidate.address) == fleet.sections["regions"]["default"]
+        offered = caller._held.answer.transport.candidates
+        assert [(c.protocol, format_address(c.address)) for c in offered] == [
+            (protocol, fleet.sections["regions"]["default"]) for protocol in ("udp", "tcp")
+        ]
 
 
 async def test_killing_relays_loses_no_message(fleet):
@@ -176,7 +182,7 @@ async def test_handovers_lose_no_frame_and_a_stall_holds_up_no_other_call(fleet,
 
 
 async def test_a_flood_of_forgeries_reaches_no_transceiver(fleet):
-    edge = fleet.start_edge("--internal", fleet.watch)
+    edge = fleet.start_edge("--internal", fleet.watch, "--no-tcp")
     await started(
         edge, fleet.start_cluster(), fleet.start_transceiver(0), fleet.start_transceiver(1)
     )
@@ -239,16 +245,43 @@ async def test_workers_and_the_example_backend_with_no_relay(tmp_path):
         workers = {process.expect(rf"transceiver 1\.{n} on (\S+)")[1] for n in range(2)}
         async with client(fleet.signalling[0], instant=False) as caller:
             talker = Talker(await caller.connect())
-            [candidate] = sdp.parse(talker.call.answer).transport.candidates
+            [candidate, tcp] = sdp.parse(talker.call.answer).transport.candidates
             worker = format_address(candidate.address)
             assert len(workers) == 2 and worker in workers
+            assert (
+                f" on {format_address(tcp.address)}" in process.output
+                and tcp.port != candidate.port
+            )
             assert await talker.call.channel.receive() == "hello"
             moving = request("POST", f"http://{worker}/handovers?from=primary&to=next")
             await count_through(talker.call, moving)
             await talker.hear()
-            assert talker.numbers == list(range(len(talker.numbers)))
+            skipped = await metric(worker, "warp_live_frames_skipped_total")  # If the host stalled.
+            assert talker.numbers == sorted(set(talker.numbers))
+            assert len(talker.numbers) + skipped > talker.numbers[-1]
             assert await metric(worker, "warp_handovers_total", outcome="done") == 1
             process.popen.terminate()
             assert (await talker.call.wait_closed()).remote
         await eventually(lambda: process.popen.poll() == 0)
         assert "Traceback" not in process.output + example.output
+
+
+@pytest.mark.slow
+async def test_a_replaced_worker_has_the_last_good_files(fleet):
+    edge, process = fleet.start_edge("--internal", fleet.watch), fleet.start_transceiver(0)
+    await started(edge, fleet.start_cluster(), process)
+    keys = fleet.keys.rotated(time.time()).with_new_route_key()
+    fleet.route_keys.write_bytes(base64.b64encode(keys.route_keys[0]))
+    KeyFile(fleet.key_file).save(keys)
+    fleet.sections["switches"] = {"sped": "off"}
+    fleet.save()
+    await asyncio.sleep(4 * supervisor.REFRESH_INTERVAL)
+    for path in fleet.key_file, fleet.route_keys, fleet.config:
+        path.unlink()
+    for parent in edge, process:
+        os.kill(parent.children[0], signal.SIGKILL)
+        await asyncio.to_thread(parent.expect, r"(?s)ended with status -9.* is process ")
+    async with client(fleet.signalling[0]) as caller:
+        talker = Talker(await caller.connect())
+        await talker.hear(1)
+        assert not talker.call.features.sped and not fleet.key_file.exists()
