@@ -1,8 +1,12 @@
+import sys
+
 import pytest
 
+from interop.bench._fleet import Deployment, started
 from interop.bench._serve import Page
 from interop.bench.fleet import TRANSCEIVERS, ServedFleet
 from interop.net import Link
+from tests import needs
 from tests.fleet.support import eventually
 from tests.interop import fixtures
 
@@ -71,3 +75,22 @@ async def test_with_udp_dropped_it_echoes_through_the_relays_over_tcp(warp):
                 assert await browser.evaluate(_AUDIO_HEARD) == f"tcp {fleet.edge}"
                 print(path, round(call["hello"]), "ms")
                 await page.hang_up()
+
+
+@pytest.mark.slow
+async def test_it_hears_and_interrupts_the_pcm_example_behind_a_transceiver(tmp_path):
+    needs.module("av")
+    from tests.audio.helpers import tone
+    from tests.audio.test_commands import CALL, save
+
+    speech = save(tmp_path / "speech.wav", tone(1) * 300, 16000)
+    backends = {"primary": "ws://127.0.0.1:9000/"}
+    with fixtures.network() as net, Deployment(backends, popen=net.client.popen) as fleet:
+        backend = fleet.start(sys.executable, needs.ROOT / "examples/barge_in_backend.py", speech)
+        await started(fleet.start_edge(), fleet.start_cluster(), fleet.start_transceiver(0))
+        backend.expect("ws://")
+        async with fixtures.chromium(net.client) as browser:
+            await browser.open(f"http://{fleet.signalling[0]}/healthz")
+            hertz, message = await browser.evaluate(CALL, timeout=100)
+    assert hertz == pytest.approx(440, abs=25)
+    assert message.startswith("interrupted after") and 0.5 < float(message.split()[2]) < 100
