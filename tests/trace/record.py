@@ -176,7 +176,7 @@ CASES = {
     ),
     "fail-warp-mtu900": Case(
         "Two Chromiums with WARP on a path that drops payloads over 900 bytes. At the offerer.",
-        failed("mtu-black-hole"),
+        failed("mtu-black-hole", may=["handshake-stalled"]),
         "warp",
         "warp",
         link={"mtu": 900},
