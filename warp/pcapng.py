@@ -6,7 +6,7 @@ nanosecond clock. The same input gives the same bytes.
 
 import ipaddress
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import BinaryIO
 
@@ -22,7 +22,7 @@ BYTE_ORDER_MAGIC = 0x1A2B3C4D
 TLS_KEY_LOG = 0x544C534B
 OPTION_RESOLUTION = 9
 
-_OPTION_APPLICATION = 4
+_OPTION_COMMENT, _OPTION_APPLICATION = 1, 4
 _LINKTYPE_RAW = 101
 _UDP = 17
 _HOP_LIMIT = 64
@@ -36,24 +36,38 @@ class Writer:
         self._file = file
         section = struct.pack("<IHHq", BYTE_ORDER_MAGIC, 1, 0, -1)
         self._block(SECTION_HEADER, section + _options(_OPTION_APPLICATION, b"warp-webrtc"))
-        interface = struct.pack("<HHI", _LINKTYPE_RAW, 0, 0)
-        self._block(INTERFACE, interface + _options(OPTION_RESOLUTION, b"\x09"))
+        self._interfaces: dict[int, int] = {}
+        self._interface(_LINKTYPE_RAW)
 
     def write(self, datagram: Datagram) -> None:
         """Add one packet. Its time is taken as seconds since 1970."""
         if datagram.time < 0:
             raise ValueError(f"pcapng cannot hold the negative time {datagram.time}")
         packet = ip_packet(datagram)
-        seconds, fraction = divmod(datagram.time, 1)
-        high, low = divmod(int(seconds) * 10**9 + round(fraction * 1e9), 1 << 32)
-        header = struct.pack("<5I", 0, high, low, len(packet), len(packet))
-        self._block(ENHANCED_PACKET, header + packet)
+        self.write_packet(datagram.time, _LINKTYPE_RAW, packet, len(packet))
+
+    def write_packet(
+        self, time: float, link_type: int, data: bytes, length: int, comments: Sequence[str] = ()
+    ) -> None:
+        """Internal: add what was captured of a frame that had `length` bytes."""
+        seconds, fraction = divmod(max(time, 0), 1)
+        high, low = divmod(min(int(seconds) * 10**9 + round(fraction * 1e9), 2**64 - 1), 1 << 32)
+        header = struct.pack("<5I", self._interface(link_type), high, low, len(data), length)
+        options = _options(_OPTION_COMMENT, *map(str.encode, comments)) if comments else b""
+        self._block(ENHANCED_PACKET, header + data + bytes(-len(data) % 4) + options)
 
     def write_keylog(self, keylog: str) -> None:
         """Embed key log lines. Wireshark's first pass applies them to later packets only."""
         if keylog:
             secrets = (keylog.rstrip("\n") + "\n").encode()
             self._block(SECRETS, struct.pack("<II", TLS_KEY_LOG, len(secrets)) + secrets)
+
+    def _interface(self, link_type: int) -> int:
+        if link_type not in self._interfaces:
+            self._interfaces[link_type] = len(self._interfaces)
+            description = struct.pack("<HHI", link_type, 0, 0)
+            self._block(INTERFACE, description + _options(OPTION_RESOLUTION, b"\x09"))
+        return self._interfaces[link_type]
 
     def _block(self, kind: int, body: bytes) -> None:
         body += bytes(-len(body) % 4)
@@ -101,6 +115,7 @@ def _checksum(data: bytes) -> bytes:
     return (0xFFFF - int.from_bytes(data + bytes(len(data) % 2)) % 0xFFFF).to_bytes(2)
 
 
-def _options(code: int, value: bytes) -> bytes:
-    """One option and the end-of-options marker."""
-    return struct.pack("<HH", code, len(value)) + value + bytes(-len(value) % 4 + 4)
+def _options(code: int, *values: bytes) -> bytes:
+    """An option for each value, and the end-of-options marker."""
+    options = (struct.pack("<HH", code, len(v)) + v + bytes(-len(v) % 4) for v in values)
+    return b"".join(options) + bytes(4)

@@ -1,3 +1,4 @@
+import csv
 import gzip
 import json
 import os
@@ -221,3 +222,69 @@ def test_standard_input_to_its_end():
 def test_real_reports_fit_80_columns(name, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     assert max(map(len, trace(PCAPS / name / "capture.pcap").stdout.splitlines())) == 80
+
+
+@pytest.mark.parametrize(
+    ("path", "gate", "breach"),
+    [
+        (WARP, "--require sped --require SNAP,dtls1.3 --max-round-trips 1 --fail-on info", None),
+        (GOOD, "--require dtls1.3 --max-round-trips 9 --fail-on warning", None),
+        (GOOD, "--require sped", "call 1 breaks --require sped: it was not used"),
+        (GOOD, "--max-round-trips 2", "the set-up took"),
+        (GOOD, "--fail-on info", "sped-not-negotiated"),
+        (GOOD, "--fail-on snap-not-negotiated", "SNAP was not used"),
+        (FAILING, "--fail-on warning", "mtu-black-hole"),
+        (FAILING, "--max-round-trips 99", "did not connect"),
+        (PCAPS / "call-from-the-middle/capture.pcapng", "--require sped", "does not show"),
+        (PCAPS / "ipv6-loopback/capture.pcap", "--max-round-trips 9", None),
+        (PCAPS / "ipv6-loopback/capture.pcap", "--max-round-trips 0", "the set-up took"),
+    ],
+)
+def test_gates(path, gate, breach):
+    result = trace(path, *gate.split(), "--json", status=1 if breach else 0)
+    assert bool(json.loads(result.stdout)["breaches"]) == bool(breach)
+    assert breach in result.stderr if breach else not result.stderr
+
+
+def test_a_gate_holds_for_every_call_and_needs_one(save, two_calls):
+    assert "call 2 breaks" in trace(two_calls, "--fail-on", "error", status=1).stderr
+    trace(two_calls, "--fail-on", "error", "--call", 1)
+    assert "no call" in trace(save("none", build.pcap([])), "--require", "sped", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        (["--fail-on", "handshake-los"], "try handshake-loss"),
+        (["--require", "dtls13"], "try dtls1.3"),
+        (["--max-round-trips", "inf"], "takes a number"),
+        (["--export", GOOD], "--export would overwrite"),
+        (["--csv", "same", "--html", "same"], "need a file each"),
+        ([GOOD, "--export", "both.pcapng"], "takes one capture"),
+    ],
+)
+def test_a_misspelt_gate_or_output_is_refused(arguments, reason):
+    assert reason in trace(GOOD, *arguments, status=2).stderr
+
+
+def test_a_row_for_each_call(two_calls, tmp_path):
+    summary = report(two_calls, "--csv", tmp_path / "calls.csv")["summary"]
+    with (tmp_path / "calls.csv").open(newline="") as file:
+        rows = [(row["call"], row["outcome"], row["cause"]) for row in csv.DictReader(file)]
+    assert rows == [("1", "connected", ""), ("2", "failed", "mtu-black-hole")]
+    assert (summary["worst"], summary["causes"][0]["code"]) == ([2, 1], "mtu-black-hole")
+
+
+def test_a_closed_pipe_changes_neither_the_page_nor_the_status(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*COMMAND, GOOD, "--html", tmp_path / "page.html"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert "<title>chromium-aiortc/capture.pcap" in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_comparison_says_when_the_paths_differ():
+    assert "different-paths" in trace(GOOD, PCAPS / "ipv6-loopback" / "capture.pcap").stdout
+    assert "different-paths" not in trace(GOOD, WARP).stdout

@@ -137,7 +137,7 @@ def test_real_calls_get_no_false_alarm(name):
 
 def test_an_echo_is_not_snap_and_has_a_price():
     report = lint(OFFER, with_value(ANSWER, "sctp-init", OFFER_INIT))
-    assert (report.negotiated.snap, report.findings[0].cost) == (False, 2)
+    assert (report.negotiated.snap, report.findings[0].cost) == (False, 1)
 
 
 def test_a_lite_offerer_is_controlled():

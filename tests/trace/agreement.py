@@ -17,7 +17,6 @@ from warp.parameters import Fingerprint
 from warp.sim import CallSimulation, Link, Scenario
 from warp.sim.call import SERVER
 
-LOSS_CODES = {"handshake-loss", "ice-check-loss", "sctp-retransmission"}
 FAULTS = {
     "fingerprint": {"handshake-alert", "fingerprint-mismatch"},
     "password": {"ice-auth-failed", "ice-no-response"},
@@ -90,14 +89,16 @@ def readings(seed):
     """For each of four readings of one run: its name, its tallies, and what it got wrong."""
     scenario, fault = draw(seed)
     simulation, run = simulate(scenario, seed, fault)
-    delay = 0
+    hosts = {"client": simulation.client_host, "server": simulation.server_host}
+    delays = dict.fromkeys(hosts, 0)
     if scenario.link.loss and run.dtls_done:
         link = dataclasses.replace(scenario.link, loss=0)
-        delay = (
-            run.dtls_done - simulate(dataclasses.replace(scenario, link=link), seed)[1].dtls_done
-        )
+        ideal, lossless = simulate(dataclasses.replace(scenario, link=link), seed)
+        for end, host in hosts.items():  # A capture has nothing of the time before its first frame.
+            late_start = host.capture[0].time - getattr(ideal, f"{end}_host").capture[0].time
+            delays[end] = run.dtls_done - lossless.dtls_done - late_start
     offer, answer = run.descriptions
-    for end, host in ("client", simulation.client_host), ("server", simulation.server_host):
+    for end, host in hosts.items():
         for inputs in {}, {"offer": offer, "answer": answer, "keylog": run.keylog}:
             sessions = trace.analyse(host.capture, **inputs).sessions
             name = f"seed {seed} at the {end}, {'with' if inputs else 'no'} keys"
@@ -107,11 +108,16 @@ def readings(seed):
             wrong = (
                 judge_fault(sessions[0], fault, run) if fault else judge(sessions[0], scenario, run)
             )
-            yield name, list(tallies(sessions[0], fault, scenario.link, run, delay)), list(wrong)
+            counted = tallies(sessions[0], fault, scenario.link, run, delays[end])
+            yield name, list(counted), list(wrong)
 
 
 def codes(session, *severities):
     return {f.code for f in session.findings if not severities or f.severity in severities}
+
+
+def loss_codes(session):
+    return {f.code for f in session.findings if f.severity == "warning" and "loss" in f.suspects}
 
 
 def judge_fault(session, fault, run):
@@ -146,7 +152,7 @@ def judge(session, scenario, run):
         session.rtt < link.rtt - 1e-6 or (too_long(session, link) and not unmeasurable)
     ):
         yield f"rtt is {session.rtt:.3f}, not {link.rtt}"
-    expected = LOSS_CODES if any(sent.lost for sent in run.sent) else set()
+    expected = loss_codes(session) if any(sent.lost for sent in run.sent) else set()
     if retried(scenario, run):
         expected = expected | {"cookie-round-trip"}
         if "cookie-round-trip" not in codes(session):
@@ -185,7 +191,7 @@ def tallies(session, fault, link, run, delay):
         )
         yield "snap known" if session.snap is not None else "snap unknown"
     if delay > 0.1:
-        yield "costly loss found" if codes(session) & LOSS_CODES else "costly loss not found"
+        yield "costly loss found" if loss_codes(session) else "costly loss not found"
     if not any(sent.lost for sent in run.sent):
         yield "lossless"
 

@@ -19,7 +19,7 @@ from warp.sctp.packet import Chunk, ChunkType, Packet, encode_parameters
 from warp.sim import CallSimulation, Link, Scenario, run_call
 from warp.sim.call import CLIENT, SERVER
 from warp.stun import Attribute, Class, Message, error_value
-from warp.trace import grouping
+from warp.trace import gates, grouping
 from warp.wire import Datagram, Kind, classify
 
 CLASSIC = Config().replace(sped=False, snap=False)
@@ -52,9 +52,11 @@ def test_the_manual_has_every_code_and_no_other():
         for path in [*(ROOT / "warp/trace").rglob("*.py"), ROOT / "warp/cli/trace.py"]
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Call) and getattr(node.func, "id", None) == "Finding"
+        if isinstance(node.args[0], ast.Constant)  # A dump's SDP has the codes of `warp lint`.
     }
     manual = (ROOT / "docs/findings.md").read_text()
     assert sorted(re.findall(r"^\| `(\w+-[\w-]+)` \|", manual, re.MULTILINE)) == sorted(used)
+    assert used == gates.CODES
 
 
 def test_the_manual_has_every_json_field():
@@ -187,7 +189,9 @@ def test_a_late_answer_is_no_loss():
     ]
     assert "sctp-retransmission" not in codes(read(held + tries, keylog=run.keylog))
     unanswered = [d for d in run.datagrams if not (is_data(d) and d.source == SERVER)]
-    assert "sctp-retransmission" in codes(read(unanswered + tries, keylog=run.keylog))
+    tries.append(from_client(run, first.time + 0.75, APPLICATION_DATA, init, 52))
+    handshake = [d for d in unanswered if not is_data(d)]
+    assert alarms(read(handshake + tries, keylog=run.keylog)) == {"sctp-no-response"}
 
 
 def test_a_lost_init():

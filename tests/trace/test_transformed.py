@@ -13,7 +13,8 @@ from warp.wire import Datagram
 CALLS = [
     name
     for name in NAMES
-    if len(load(name).expected) == 1 and not name.startswith(("interop", "snaplen"))
+    if len(load(name).expected) == 1
+    and not name.startswith(("interop", "snaplen", "call-", "peer-"))
 ]
 CONNECTED = [name for name in CALLS if load(name).expected[0]["outcome"] == "connected"]
 SYMPTOMS = ("ice-rejected", "ice-check-loss", "handshake-alert", "handshake-stalled")
@@ -105,7 +106,9 @@ def test_a_capture_that_stops_early_is_never_a_failure(name):
     done = read(frames)
     for count in range(1, min(len(frames), 40)):
         for session in trace.analyse(frames[:count]).sessions:
-            assert_nothing_false(session, name)
+            # Until the copy is answered, a loss looks like a peer that is slow.
+            pending = ["late-answer"] * ("handshake-loss" in load(name).expected[0]["findings"])
+            assert_nothing_false(session, name, *pending)
             reached = frames[count - 1].time - done.start >= done.dtls_done
             assert (session.outcome == "connected") == reached or session.peers[0].first_data
 

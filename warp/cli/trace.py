@@ -1,15 +1,20 @@
-"""`warp trace`: where a handshake's time went, and why it failed."""
+"""`warp trace`: where a handshake's time went, why it failed, and how the call went on."""
 
+import difflib
 import gc
 import json
+import math
 import os
+import shutil
 import stat
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, BinaryIO, NamedTuple, TypeVar
+from typing import Annotated, Any, BinaryIO, NamedTuple, TypeVar
 
 import typer
 from rich.console import Console
@@ -18,23 +23,17 @@ from warp.cli import command_app
 from warp.cli.output import FAILED, fail, print_json
 from warp.parameters import Description
 from warp.text import printable
-from warp.trace import Analysis, Finding, analyse_file, render
+from warp.trace import Analysis, Finding, Session, analyse_file, gates, render
 from warp.trace.capture import CaptureError
 from warp.trace.capture.container import MAX_KEYLOG_SIZE
 from warp.trace.capture.live import until_interrupted
+from warp.trace.render.comparison import caveats
+from warp.trace.summary import summarise, write_csv
 
 _STDIN = "-"
 _LARGE = 2 << 20
 """Bytes. A smaller file is read before a progress bar could be."""
-
-_VANTAGE = Finding(
-    "different-starts",
-    "info",
-    "One capture starts as a packet leaves, the other as one arrives, half a round trip after it "
-    "left. The changes in time are off by that much.",
-    "Capture both calls at the same side.",
-    evidence="inferred",
-)
+_MAX_BREACHES = 20
 
 _T = TypeVar("_T")
 
@@ -46,11 +45,23 @@ class _Traced(NamedTuple):
     analysis: Analysis
 
 
+class _Report(NamedTuple):
+    calls: dict[int, Session]
+    """Those that were asked about, by number. Two that are compared are 1 and 2."""
+    notes: Sequence[Finding]
+    page: Callable[[], str]
+    json: Callable[[], dict[str, Any]]
+    show: Callable[[Console], None]
+
+
 @app.command()
 def main(
     file: Annotated[
         str,
-        typer.Argument(metavar="FILE", help="pcap or pcapng, maybe gzipped; - is standard input."),
+        typer.Argument(
+            metavar="FILE",
+            help="pcap, pcapng or a webrtc-internals dump, maybe gzipped; - is standard input.",
+        ),
     ],
     other: Annotated[
         str | None, typer.Argument(metavar="[OTHER]", help="A second capture, to compare.")
@@ -74,8 +85,29 @@ def main(
     strict: Annotated[
         bool, typer.Option("--strict", help="Exit 1 unless there are calls, and all connected.")
     ] = False,
+    csv: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a row for each call.")
+    ] = None,
+    export: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE.pcapng",
+            help="Also write a copy in which Wireshark shows embedded DTLS, SCTP and the findings.",
+        ),
+    ] = None,
+    require: Annotated[
+        list[str] | None,
+        typer.Option(metavar="sped|snap|dtls1.3", help="Exit 1 unless every call used it."),
+    ] = None,
+    max_round_trips: Annotated[
+        float | None, typer.Option(metavar="N", min=0, help="Exit 1 if a set-up took more.")
+    ] = None,
+    fail_on: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CODE|SEVERITY", help="Exit 1 on such a finding, or a graver one."),
+    ] = None,
 ) -> None:
-    """Say where a handshake's time went, and why it failed.
+    """Say where a handshake's time went, why it failed, and how the call went on.
 
     \b
     Live; Ctrl-C ends the capture and prints the report:
@@ -84,66 +116,117 @@ def main(
     With two captures, give --offer, --answer or --call once for both, or twice, in order.
     """
     gc.freeze()  # Spares the collector the imported modules, during the run and at exit.
-    files = [file] if other is None else [file, other]
+    files, calls = [file] if other is None else [file, other], call or []
     if files.count(_STDIN) > 1:
         fail("only one of the two captures can come from standard input")
-    if html:
-        inputs = [*map(Path, files), *(offer or ()), *(answer or ()), *(keylog or ())]
-        _refuse_to_overwrite(html, inputs)
+    if other is not None and export:
+        fail("--export takes one capture")
+    demands = _gates(require or (), max_round_trips, fail_on or ())
+    inputs = [*map(Path, files), *(offer or ()), *(answer or ()), *(keylog or ())]
+    _refuse_to_overwrite({"--html": html, "--csv": csv, "--export": export}, inputs)
     offers = _for_each(files, "--offer", [_read_sdp(path, "offer") for path in offer or ()])
     answers = _for_each(files, "--answer", [_read_sdp(path, "answer") for path in answer or ()])
     secrets = "\n".join(map(_read_keylog, keylog or ()))
     if other is not None:
-        _for_each(files, "--call", call or [])
+        _for_each(files, "--call", calls)
     traced = [
-        _Traced(name, _analyse(files[index], offers[index], answers[index], secrets))
-        for index, name in enumerate(_names(files))
+        _Traced(name, _analyse(files[i], offers[i], answers[i], secrets, calls, export))
+        for i, name in enumerate(_names(files))
     ]
-    show = _report if other is None else _compare
-    page, outcomes = show(traced, call or [], as_json)
-    if html:
-        try:
-            html.write_text(page(), encoding="utf-8")
-        except OSError as error:
-            fail(f"cannot write {html}: {error.strerror}")
-    if strict and outcomes != {"connected"}:
+    report = _report(traced[0], calls) if other is None else _compare(traced, calls)
+    breaches = demands.breaches(report.calls, report.notes)
+    try:  # The files come first, as standard output may be a pipe that closes.
+        if html:
+            with _created(html, "w", encoding="utf-8") as page:
+                page.write(report.page())
+        if csv:
+            with _created(csv, "w", encoding="utf-8", newline="") as table:
+                write_csv(table, report.calls.items())
+    finally:
+        _print(report, breaches if demands else None, as_json)
+    if breaches or (strict and {s.outcome for s in report.calls.values()} != {"connected"}):
         raise typer.Exit(FAILED)
 
 
-_Shown = tuple[Callable[[], str], set[str]]
-"""What makes the page, and the outcomes of the calls that were asked about."""
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit with 1, which here means that a gate was broken."""
+        raise BrokenPipeError
 
 
-def _report(traced: Sequence[_Traced], calls: Sequence[int], as_json: bool) -> _Shown:
-    name, analysis = traced[0]
+def _print(report: _Report, breaches: list[gates.Breach] | None, as_json: bool) -> None:
+    try:
+        if not as_json:
+            report.show(_Console())
+        elif breaches is None:
+            print_json(report.json())
+        else:
+            print_json({**report.json(), "breaches": [each._asdict() for each in breaches]})
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    with suppress(BrokenPipeError):
+        for number, gate, message in (breaches or [])[:_MAX_BREACHES]:
+            subject = "the capture" if number is None else f"call {number}"
+            print(printable(f"warp: {subject} breaks {gate}: {message}"), file=sys.stderr)
+        if (more := len(breaches or ()) - _MAX_BREACHES) > 0:
+            print(f"warp: and {more:,} more; --json lists all", file=sys.stderr)
+
+
+def _gates(
+    require: Sequence[str], round_trips: float | None, fail_on: Sequence[str]
+) -> gates.Gates:
+    if round_trips is not None and not math.isfinite(round_trips):
+        fail("--max-round-trips takes a number")
+    return gates.Gates(
+        _among("--require", require, [*gates.FEATURES]),
+        round_trips,
+        _among("--fail-on", fail_on, [*gates.SEVERITIES, *gates.CODES]),
+    )
+
+
+def _among(option: str, values: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
+    names = tuple(name.strip().lower() for value in values for name in value.split(","))
+    for name in names:
+        if name not in known:
+            likely = difflib.get_close_matches(name, known) or known[:3]
+            fail(f"{option} does not know '{name}'; try {' or '.join(likely)}")
+    return names
+
+
+def _report(traced: _Traced, calls: Sequence[int]) -> _Report:
+    name, analysis = traced
     calls = sorted(set(calls))
-    chosen = tuple(_side(traced[0], number).session for number in calls) or analysis.sessions
-    if as_json:
-        print_json(replace(analysis, sessions=chosen).to_json())
-    else:
-        render.print_report(analysis, Console(), calls)
-    return lambda: render.html(analysis, name, calls), {session.outcome for session in chosen}
+    chosen = {n: _side(traced, n).session for n in calls} or dict(enumerate(analysis.sessions, 1))
+
+    def as_json() -> dict[str, Any]:
+        summary = summarise(analysis.sessions, calls).to_json()
+        return {**replace(analysis, sessions=tuple(chosen.values())).to_json(), "summary": summary}
+
+    page = partial(render.html, analysis, name, calls)
+    show = partial(render.print_report, analysis, calls=calls)
+    return _Report(chosen, analysis.findings, page, as_json, show)
 
 
-def _compare(traced: Sequence[_Traced], calls: Sequence[int], as_json: bool) -> _Shown:
+def _compare(traced: Sequence[_Traced], calls: Sequence[int]) -> _Report:
     first, second = map(_side, traced, _for_each(traced, "--call", calls))
-    notes: list[Finding] = [
+    notes = [
         replace(finding, message=f"{name}: {finding.message}")
         for name, analysis in traced
         for finding in analysis.findings
     ]
-    if len({side.session.steps[0].sender for side in (first, second) if side.session.steps}) > 1:
-        notes.append(_VANTAGE)
-    if as_json:
+    notes += caveats(first, second)
+
+    def as_json() -> dict[str, Any]:
         captures = [
             {"name": side.name, **replace(analysis, sessions=(side.session,)).to_json()}
             for side, (_, analysis) in zip((first, second), traced, strict=True)
         ]
-        print_json({"captures": captures})
-    else:
-        render.print_comparison(first, second, Console(), notes)
-    outcomes: set[str] = {first.session.outcome, second.session.outcome}
-    return lambda: render.comparison_html(first, second, notes), outcomes
+        return {"captures": captures}
+
+    page = partial(render.comparison_html, first, second, notes)
+    show = partial(render.print_comparison, first, second, notes=notes)
+    return _Report({1: first.session, 2: second.session}, notes, page, as_json, show)
 
 
 def _side(traced: _Traced, number: int | None) -> render.Side:
@@ -166,18 +249,33 @@ def _for_each(captures: Sequence[object], option: str, values: Sequence[_T]) -> 
 
 
 def _names(files: Sequence[str]) -> list[str]:
-    """The shortest part of each path that tells them apart."""
-    paths = [Path("standard input" if file == _STDIN else file) for file in files]
-    for names in [path.name for path in paths], [path.parent.name for path in paths]:
+    """A file with its folder, as many are called capture.pcap. For two, what tells them apart."""
+    paths = [Path("standard input") if file == _STDIN else Path(file).absolute() for file in files]
+    if len(paths) == 1:
+        return [str(Path(paths[0].parent.name, paths[0].name))]
+    for names in [path.name for path in paths], [path.parent.name for path in paths], files:
         if all(names) and len(set(names)) == len(names):
-            return names
-    return list(files)
+            return list(names)
+    return [f"{file} ({place})" for file, place in zip(files, ("first", "second"), strict=True)]
 
 
-def _refuse_to_overwrite(output: Path, inputs: Sequence[Path]) -> None:
-    for path in inputs:
-        if os.path.exists(output) and os.path.exists(path) and output.samefile(path):
-            fail(f"--html would overwrite {path}, which is an input")
+def _refuse_to_overwrite(outputs: dict[str, Path | None], inputs: Sequence[Path]) -> None:
+    given = {option: path for option, path in outputs.items() if path}
+    if len(set(map(os.path.realpath, given.values()))) < len(given):
+        fail(f"{' and '.join(given)} need a file each")
+    for option, output in given.items():
+        for path in inputs:
+            if os.path.exists(output) and os.path.exists(path) and output.samefile(path):
+                fail(f"{option} would overwrite {path}, which is an input")
+
+
+@contextmanager
+def _created(path: Path, mode: str, **options: Any) -> Iterator[Any]:
+    try:
+        with path.open(mode, **options) as file:
+            yield file
+    except OSError as error:
+        fail(f"cannot write {path}: {error.strerror}")
 
 
 @contextmanager
@@ -214,7 +312,12 @@ def _read_keylog(path: Path) -> str:
 
 
 def _analyse(
-    path: str, offer: Description | None, answer: Description | None, keylog: str
+    path: str,
+    offer: Description | None,
+    answer: Description | None,
+    keylog: str,
+    calls: Sequence[int],
+    export: Path | None,
 ) -> Analysis:
     if offer and answer and answer.transport.setup == "actpass" != offer.transport.setup:
         fail("--offer and --answer are the wrong way round: it is the offer that has actpass")
@@ -230,10 +333,22 @@ def _analyse(
         progress = None
         if sys.stderr.isatty() and (size is None or size > _LARGE):
             progress = stack.enter_context(_progress(size))
+        if export and size is None:  # It is read twice.
+            pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(pipe, file)
+            file.seek(0)
+        # An earlier export stays as it is until there is a new one.
+        copy = stack.enter_context(tempfile.TemporaryFile()) if export else None
+        inputs: dict[str, Any] = {"offer": offer, "answer": answer, "keylog": keylog}
         try:
-            return analyse_file(file, offer=offer, answer=answer, keylog=keylog, progress=progress)
+            analysis = analyse_file(file, progress=progress, draw=calls, export=copy, **inputs)
         except CaptureError as error:
             fail(f"{name} is not a capture: {error}")
+        if export and copy:
+            copy.seek(0)
+            with _created(export, "wb") as output:
+                shutil.copyfileobj(copy, output)
+        return analysis
 
 
 @contextmanager

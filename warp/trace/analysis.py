@@ -1,23 +1,36 @@
 """The analyser's entry points: from a stream of datagrams, or a capture file, to an `Analysis`."""
 
 import os
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import pickle
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
-from warp.parameters import Description
-from warp.trace.capture import Capture
+from warp.dtls.protection import Protection
+from warp.parameters import Description, MediaSection
+from warp.trace.capture import Capture, CaptureError
+from warp.trace.capture.source import Source
+from warp.trace.course.story import Context, with_course
+from warp.trace.course.watch import Route
+from warp.trace.dump import is_dump, read_dump
+from warp.trace.export import write_export
 from warp.trace.facts import Facts
 from warp.trace.findings import ranked
 from warp.trace.grouping import MAX_CALLS, MAX_FLOWS, CallFrames, Grouper
 from warp.trace.keys import KeyLog
-from warp.trace.model import Analysis, Finding, Frame, Peer, Session
+from warp.trace.model import Analysis, Finding, Frame, Session
+from warp.trace.progress import alerts
 from warp.trace.report import report
+from warp.trace.summary import worst_first
 from warp.wire import Datagram
 
 MAX_LADDERS = 150
-"""Sessions that get their steps: this many that connected, and as many that did not."""
+"""The first sessions that get their steps: this many that connected, and as many that did not."""
+WORST_LADDERS = 50
+"""The worst sessions get theirs too."""
 
 _LIVE = 30.0
 """A session that was heard this soon before a damaged file ends may have been cut by it."""
@@ -29,13 +42,18 @@ def analyse(
     offer: Description | None = None,
     answer: Description | None = None,
     keylog: str = "",
+    draw: Collection[int] = (),
 ) -> Analysis:
     """Find the calls among `datagrams`, which are numbered from 1 unless they are frames.
 
     The descriptions apply to the call that has their ufrags. `keylog` is in the format of
-    SSLKEYLOGFILE. No packet, however malformed, raises an exception.
+    SSLKEYLOGFILE. Of many calls only the first and the worst get their steps, and those whose
+    numbers, from 1, are in `draw`. No packet, however malformed, raises an exception.
     """
-    return _Analyser(offer, answer, keylog).run(_numbered(datagrams))
+    frames: Iterable[Frame] = _numbered(datagrams)
+    if isinstance(datagrams, Sequence):
+        frames = sorted(frames, key=lambda frame: frame.time)
+    return _Analyser(offer, answer, keylog).run(frames, draw)
 
 
 def analyse_file(
@@ -45,19 +63,45 @@ def analyse_file(
     answer: Description | None = None,
     keylog: str = "",
     progress: Callable[[int], None] | None = None,
+    draw: Collection[int] = (),
+    export: BinaryIO | None = None,
 ) -> Analysis:
-    """`analyse` for a pcap or pcapng file, with the secrets embedded in it.
+    """`analyse` for a pcap or pcapng file with its embedded secrets, or a webrtc-internals dump.
 
-    Raises `CaptureError` if it is no capture. `progress` is told how many bytes have been read.
+    Raises `CaptureError` if it is neither. `progress` is told how many bytes have been read.
+    `export` gets a copy for Wireshark, for which `file` must be seekable.
     """
-    if isinstance(file, str | os.PathLike):
-        with open(file, "rb") as opened:
-            return analyse_file(
-                opened, offer=offer, answer=answer, keylog=keylog, progress=progress
-            )
-    capture = Capture(file, progress=progress)
-    analysis = _Analyser(offer, answer, keylog, capture.keylogs).run(capture)
-    return _with_damage(analysis, capture)
+    with ExitStack() as stack:
+        if isinstance(file, str | os.PathLike):
+            file = stack.enter_context(open(file, "rb"))
+        start = file.tell() if export or file.seekable() else None
+        source = Source(file, progress)
+        if is_dump(source):
+            if export:
+                raise CaptureError("it is a browser's dump, which has no packets to export")
+            from warp.trace.dump.report import analyse_dump  # Captures do without SDP's imports.
+
+            return analyse_dump(read_dump(source))
+        capture = Capture(source)
+        while True:
+            analyser = _Analyser(offer, answer, keylog, capture.keylogs, keep_keys=bool(export))
+            analysis = _with_damage(analyser.run(capture, draw), capture)
+            if capture.disorder is None or start is None:
+                break
+            file.seek(start)
+            capture = Capture(file, progress, sort=True)
+        if export and start is not None:
+            file.seek(start)
+            write_export(Capture(file, progress), export, analysis, analyser.readers)
+        return analysis
+
+
+class _Result(NamedTuple):
+    session: Session
+    call: CallFrames
+    context: Context
+    spooled: int | None
+    """Where its frames wait, in case its ladder is wanted after all."""
 
 
 class _Analyser:
@@ -67,25 +111,35 @@ class _Analyser:
         answer: Description | None,
         keylog: str,
         embedded: Sequence[str] = (),
+        *,
+        keep_keys: bool = False,
     ) -> None:
         """`embedded` holds the capture's own key logs, and grows as it is read."""
+        self.readers: defaultdict[Route, list[list[Protection]]] = defaultdict(list)
+        self._keep_keys = keep_keys
         self._descriptions = offer, answer
         self._keylog = KeyLog()
         self._keylog.add(keylog)
         self._keys_given = bool(keylog.strip())
         self._embedded = embedded
         self._blocks_read = 0
-        self._results: list[tuple[Session, CallFrames, tuple[int, int]]] = []
+        self._results: list[_Result] = []
         self._outcomes: Counter[bool] = Counter()
         self._described = self._keyed = False
+        self._spool = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
 
-    def run(self, frames: Iterable[Frame]) -> Analysis:
-        grouper = Grouper(self._retire)
-        grouper.read(frames)
-        grouper.finish()
-        sessions = [_with_totals(*result) for result in self._results]
+    def run(self, frames: Iterable[Frame], draw: Collection[int]) -> Analysis:
+        with self._spool:
+            grouper = Grouper(self._retire)
+            grouper.read(frames)
+            grouper.finish()
+            self._results.sort(key=lambda result: result.session.first_frame)
+            sessions = [with_course(*result[:3], grouper.end) for result in self._results]
+            for number in {*draw, *worst_first(sessions)[:WORST_LADDERS]}:
+                if 0 < number <= len(sessions):
+                    sessions[number - 1] = self._drawn(sessions[number - 1], number - 1)
         return Analysis(
-            sessions=tuple(sorted(sessions, key=lambda session: session.first_frame)),
+            sessions=tuple(sessions),
             findings=tuple(self._findings(grouper)),
             datagrams=grouper.datagrams,
             unrelated=grouper.unrelated,
@@ -104,7 +158,22 @@ class _Analyser:
         self._outcomes[session.outcome == "connected"] += 1
         self._described |= facts.offerer is not None
         self._keyed |= bool(facts.handshake.secrets)
-        self._results.append((session, call, facts.order))
+        for flow in call.flows if self._keep_keys and facts.handshake.decrypted else ():
+            self.readers[flow.route] += facts.handshake.readers(flow.side)
+        spooled = None
+        if not session.steps:
+            spooled, places = self._spool.tell(), {f: i for i, f in enumerate(call.flows)}
+            pickle.dump([(tuple(frame), places[flow]) for frame, flow in call.kept], self._spool)
+        self._results.append(_Result(session, call, _context(facts), spooled))
+
+    def _drawn(self, session: Session, index: int) -> Session:
+        _, call, _, spooled = self._results[index]
+        if spooled is None:
+            return session
+        self._spool.seek(spooled)
+        kept = [(Frame(*fields), call.flows[place]) for fields, place in pickle.load(self._spool)]
+        again = report(Facts(replace(call, kept=kept), self._keylog, *self._descriptions))
+        return replace(session, steps=again.steps, steps_omitted=again.steps_omitted)
 
     def _findings(self, grouper: Grouper) -> Iterator[Finding]:
         harmless = self._outcomes[True] and not self._outcomes[False]
@@ -143,20 +212,12 @@ def _numbered(datagrams: Iterable[Datagram | Frame]) -> Iterator[Frame]:
         yield item if isinstance(item, Frame) else Frame(number, *item, len(item.payload))
 
 
-def _with_totals(session: Session, call: CallFrames, order: tuple[int, int]) -> Session:
-    """Add what was only counted, which may have gone on since the call was analysed."""
-
-    def totals(peer: Peer, side: int) -> Peer:
-        flows = [flow for flow in call.flows if flow.side == side]
-        return replace(
-            peer, packets=sum(f.packets for f in flows), bytes=sum(f.bytes for f in flows)
-        )
-
-    return replace(
-        session,
-        peers=(totals(session.peers[0], order[0]), totals(session.peers[1], order[1])),
-        last_frame=max(session.last_frame, *(flow.last_number for flow in call.flows)),
-        duration=max(session.duration, call.last_time - session.start),
+def _context(facts: Facts) -> Context:
+    sections = (s for description in filter(None, facts.sdp) for s in description.sections)
+    return Context(
+        facts.order,
+        {packet.number: record.alert for packet, record in alerts(facts) if record.alert},
+        {c.payload_type: c for s in sections if isinstance(s, MediaSection) for c in s.codecs},
     )
 
 
@@ -165,6 +226,10 @@ def _with_damage(analysis: Analysis, capture: Capture) -> Analysis:
     found = [
         Finding("skipped-frames", "warning", _as_sentence(w), advice) for w in capture.warnings
     ]
+    if capture.disorder:
+        message = "The frames are not in order of time, and a pipe cannot be read twice."
+        advice = "Give the file by name, or sort it with reordercap."
+        found.append(Finding("out-of-order", "warning", message, advice, (capture.disorder,)))
     sessions = analysis.sessions
     if capture.damage:
         damage = Finding(

@@ -16,11 +16,11 @@ from warp.wire import DecodeError
 
 HANDSHAKE_CHUNKS = (ChunkType.INIT, ChunkType.INIT_ACK, ChunkType.COOKIE_ECHO, ChunkType.COOKIE_ACK)
 
-_REPLIES = {ChunkType.COOKIE_ACK, ChunkType.SACK}
+_REPLIES = {ChunkType.INIT_ACK, ChunkType.COOKIE_ACK, ChunkType.SACK}
 _COOKIE_ACK_SIZE, _SACK_SIZE, _SMALLEST_INIT = 16, 28, 32
 """Of a packet that holds only that chunk."""
 _SMALLEST_INIT_ACK = 48
-_OPENING = 6
+_OPENING = 8
 """So many packets of each side hold the handshake, if there is one."""
 _MAX_LABEL = 40
 
@@ -32,6 +32,11 @@ class DataRecord:
     packet: SeenPacket
     size: int | None
     chunks: tuple[Chunk, ...] = ()
+    early: bool = False
+
+    @property
+    def names(self) -> set[str]:
+        return {describe(chunk).partition(' "')[0] for chunk in self.chunks}
 
     def data(self) -> list[Data]:
         found = []
@@ -48,8 +53,6 @@ class SeenAssociation:
     def __init__(self, handshake: SeenHandshake, *, ice: bool) -> None:
         """Without ICE, what cannot be read need not be SCTP."""
         self.segments: list[DataRecord] = []
-        self.resent: list[tuple[SeenPacket, SeenPacket, str]] = []
-        """The first transmission, a later one and the chunk's name."""
         self._firsts: dict[tuple[int, int, bytes], SeenPacket] = {}
         seen: set[tuple[int, bytes]] = set()
         overhead = _overhead(handshake)
@@ -64,8 +67,9 @@ class SeenAssociation:
                 continue
             seen.add(identity)
             size = record.size - overhead if overhead and ice else None
-            self.segments.append(DataRecord(packet, size, chunks))
-            self._note_resent(packet, chunks)
+            self.segments.append(DataRecord(packet, size, chunks, record.early))
+            if not record.early:  # If it is declined, it is sent again, and that is no loss.
+                self._note_resent(packet, chunks)
         self.readable = any(segment.chunks for segment in self.segments)
 
     def first(self, *types: int) -> SeenPacket | None:
@@ -82,7 +86,7 @@ class SeenAssociation:
         return None
 
     def first_reply(self, side: int) -> SeenPacket | None:
-        """Its first COOKIE-ACK or SACK, which shows that it could read what it was sent."""
+        """Its first INIT-ACK, COOKIE-ACK or SACK, which shows that it read what it was sent."""
         for segment in self.segments:
             types = {chunk.type for chunk in segment.chunks}
             small = not types and segment.size in (_COOKIE_ACK_SIZE, _SACK_SIZE)
@@ -103,8 +107,19 @@ class SeenAssociation:
         """What ends SCTP's own handshake."""
         if self.readable:
             return self.first(ChunkType.COOKIE_ACK, ChunkType.DATA, ChunkType.SACK)
+        return self.established_by_size
+
+    @property
+    def established_by_size(self) -> SeenPacket | None:
         small = (s.packet for s in self._opening() if s.size in (_COOKIE_ACK_SIZE, _SACK_SIZE))
         return next(small, None)
+
+    @property
+    def acknowledged(self) -> bool:
+        """Whether any SACK came. Without keys, only one that has a packet to itself shows."""
+        if self.readable:
+            return self.first(ChunkType.SACK) is not None
+        return any(segment.size == _SACK_SIZE for segment in self.segments)
 
     @property
     def snap(self) -> bool | None:
@@ -113,6 +128,10 @@ class SeenAssociation:
             if self.first(*HANDSHAKE_CHUNKS):
                 return False
             return True if self.first(ChunkType.SACK) else None
+        return self.snap_by_size
+
+    @property
+    def snap_by_size(self) -> bool | None:
         sizes = [[s.size or 0 for s in self._opening() if s.packet.side == side] for side in (0, 1)]
         if not all(sizes) or any(size % 4 or not size for size in sizes[0] + sizes[1]):
             return None
@@ -152,7 +171,6 @@ class SeenAssociation:
                 first = self._firsts.setdefault((packet.side, chunk.type, chunk.value[:4]), packet)
                 if first is not packet:
                     packet.repeat = "retransmission"
-                    self.resent.append((first, packet, chunk.name))
 
 
 def describe(chunk: Chunk) -> str:

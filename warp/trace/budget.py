@@ -12,12 +12,15 @@ from warp.stun import Class
 from warp.trace.facts import Facts, frames, sentence
 from warp.trace.flights import SeenFlight, Stage
 from warp.trace.ice import kind_of
+from warp.trace.legs import Leg, Legs
 from warp.trace.model import Cause, Phase, Saving
 from warp.trace.packets import SeenPacket
-from warp.trace.waits import Wait, Why, missed_checks
+from warp.trace.waits import Wait, Why, final_wait, missed_checks
 
 _CAUSES: dict[Why, Cause] = {
     "loss": "timer",
+    "doubt": "timer",
+    "astray": "timer",
     "ignored": "timer",
     "unready": "timer",
     "pacing": "pacing",
@@ -26,7 +29,6 @@ _CAUSES: dict[Why, Cause] = {
 }
 ICE = "ICE check and response"
 SCTP = "SCTP handshake"
-SCTP_TIMER = "SCTP waits for a retransmission"
 DCEP = "DCEP OPEN and ACK"
 
 
@@ -102,37 +104,22 @@ class _Budget:
             end = wait.end if spread or wait is not waits[-1] else flight.end
             self.advance(end, _label(facts, wait), _CAUSES[wait.why], *wait.packets)
 
-    def lost_finished(self) -> None:
-        """DTLS 1.3's ACK holds nothing up, but the Finished that it answers does."""
-        for wait in self._waits:
-            last = wait.flight.stage is Stage.CLIENT and not wait.within
-            if last and wait.why == "loss" and self._facts.handshake.version == "1.3":
-                self.advance(
-                    wait.flight.end + wait.cost, _label(self._facts, wait), "timer", *wait.packets
-                )
-
-    def sctp(self, established: SeenPacket) -> None:
-        association, timing = self._facts.association, self._facts.timing
-        first = association.segments[0].packet
-        rtt = timing.rtt
-        if first.time - self.now > (rtt or 0) + timing.slack:
-            self.advance(first.time, "Wait for the first SCTP packet", "processing", first)
-        due = established.time if rtt is None else self.now + 2 * rtt
-        if established.time - due <= timing.slack + (rtt or 0) / 4:
-            due = established.time
-        self.advance(due, SCTP, "round-trip", first, established)
-        resent = [packet for _, packet, _ in association.resent if packet.time <= established.time]
-        self.advance(established.time, SCTP_TIMER, "timer", *resent, established)
-
-    def dcep(self) -> None:
-        """Only a channel that was opened at once is part of the set-up."""
-        association, timing = self._facts.association, self._facts.timing
-        opened, ack = association.first_dcep(ack=False), association.first_dcep(ack=True)
-        if opened and ack and opened.time - self.now <= (timing.rtt or 0) + timing.slack:
-            self.advance(ack.time, DCEP, "round-trip", opened, ack)
+    def legs(self, legs: list[Leg], label: str) -> None:
+        """Legs that follow one another without a wait share a row."""
+        run: list[SeenPacket] = []
+        for leg in legs:
+            run.append(leg.packet)
+            if leg.why and (leg.why != "slow" or leg.cost > (self._facts.timing.rtt or 0) / 4):
+                self.advance(leg.due, label, "round-trip", *run)
+                cause: Cause = "processing" if leg.why == "slow" else "timer"
+                why = _leg_label(self._facts, leg)
+                self.advance(leg.packet.time, why, cause, leg.earlier, leg.packet)
+                run = [leg.packet]
+        if legs:
+            self.advance(legs[-1].packet.time, label, "round-trip", *run)
 
 
-def time_budget(facts: Facts, waits: list[Wait], *, stalled: bool) -> list[Phase]:
+def time_budget(facts: Facts, waits: list[Wait], legs: Legs, *, stalled: bool) -> list[Phase]:
     """Empty if the capture lacks the start, or one direction."""
     if facts.joined_late or (len(facts.senders) == 1 and not stalled):
         return []
@@ -147,18 +134,16 @@ def time_budget(facts: Facts, waits: list[Wait], *, stalled: bool) -> list[Phase
     if stalled:
         budget.advance(facts.end, "No further progress", "stall", facts.packets[-1])
     elif facts.finished:
-        established = facts.association.established
-        if facts.snap is False and established:
-            budget.sctp(established)
-        else:
-            budget.lost_finished()
-        budget.dcep()
+        if final := final_wait(facts, waits):
+            budget.advance(final[1], _label(facts, final[0]), "timer", *final[0].packets)
+        budget.legs(legs.handshake, SCTP)
+        budget.legs(legs.dcep, DCEP)
     return budget.phases
 
 
 def savings(facts: Facts, phases: list[Phase]) -> Iterator[Saving]:
     rtt = facts.timing.rtt
-    spent = {phase.label: phase.duration for phase in phases}
+    spent = sum(phase.duration for phase in phases if phase.label == SCTP)
     if facts.ice and facts.sped is False:
         yield Saving("sped", "SPED: the hello rides the first check", 1, rtt)
     if facts.handshake.version in ("1.2", "1.0"):
@@ -168,9 +153,9 @@ def savings(facts: Facts, phases: list[Phase]) -> Iterator[Saving]:
         yield Saving("no-cookie", label, 1, rtt, "observed")
     if facts.ice and facts.snap is False:
         label = "SNAP: SCTP's INIT goes in the SDP"
-        if SCTP in spent and rtt:
-            yield Saving("snap", label, round(spent[SCTP] / rtt, 1), spent[SCTP], "observed")
-        else:
+        if spent and rtt:
+            yield Saving("snap", label, round(spent / rtt, 1), spent, "observed")
+        elif not (phases and facts.association.established):  # The most that it can take.
             yield Saving("snap", label, 2, rtt and 2 * rtt)
     start = facts.association.first(ChunkType.DATA)
     if start and start is facts.association.first_dcep(ack=False):
@@ -183,12 +168,31 @@ def _label(facts: Facts, wait: Wait) -> str:
         slow = wait.flight.side if wait.within else 1 - wait.flight.side
         act = "send" if wait.within else "answer"
         return f"{sentence(facts.who(slow))} is slow to {act} the {name}"
+    partly = wait.within and wait.start >= wait.flight.start
+    answer = " or its answer" * (not wait.within and wait.flight.stage < Stage.LAST)
     return sentence(
         {
-            "loss": f"{name} lost in part" if wait.within else f"{name} or its answer lost",
+            "loss": f"{name} lost in part" if partly else f"{name}{answer} lost",
+            "doubt": f"{name} late" if wait.within else f"{name} answered late",
+            "astray": f"{name} sent on the wrong pair",
             "ignored": f"{name} ignored, and sent again",
             "unready": f"{facts.who(1 - wait.flight.side)} waits for a check to succeed",
             "pacing": f"{name} paced over several datagrams",
             "reordering": f"part of the {name} comes late",
         }[wait.why]
     )
+
+
+def _leg_label(facts: Facts, leg: Leg) -> str:
+    name = leg.name if leg.name.startswith("DCEP") else f"SCTP {leg.name}"
+    if leg.why == "slow":
+        return f"{sentence(facts.who(leg.packet.side))} is slow to send its {name}"
+    return f"{name} {'late' if leg.why == 'doubt' else 'sent again'}"
+
+
+def count_exchanges(facts: Facts, legs: Legs) -> int:
+    """ICE's, one for each flight that the DTLS client waits for, then SCTP's and DCEP's."""
+    modern = facts.handshake.version == "1.3"
+    awaited = {Stage.RETRY, Stage.SERVER} if modern else {Stage.RETRY, Stage.SERVER, Stage.LAST}
+    ice = bool(facts.ice) and not facts.sped
+    return ice + len(awaited & facts.flights.keys()) + len(legs.handshake) // 2 + bool(legs.dcep)

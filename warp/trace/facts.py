@@ -6,8 +6,9 @@ from functools import cached_property
 
 from warp.parameters import DataSection, Description, Fingerprint
 from warp.trace.association import SeenAssociation
+from warp.trace.course.watch import Route
 from warp.trace.flights import Stage, find_flights
-from warp.trace.grouping import CallFrames, Route
+from warp.trace.grouping import CallFrames
 from warp.trace.handshake import SeenHandshake
 from warp.trace.ice import SIDES, Ice, Sdp
 from warp.trace.keys import KeyLog
@@ -18,7 +19,7 @@ from warp.wire import Kind
 
 MAX_FRAMES = 12
 """In a finding or a step."""
-_PATIENCE = 2.5
+PATIENCE = 2.5
 """Seconds without progress after which a set-up has failed, rather than not yet finished."""
 
 
@@ -72,7 +73,7 @@ class Facts:
     def gave_up(self, since: float, until: float | None = None) -> bool:
         """Whether the call went on for so long after `since` that no more is to be expected."""
         return (self.end if until is None else until) - since >= max(
-            _PATIENCE, 4 * (self.timing.rtt or 0)
+            PATIENCE, 4 * (self.timing.rtt or 0)
         )
 
     def fingerprint_matches(self, side: int) -> bool | None:
@@ -93,10 +94,28 @@ class Facts:
     def first_media(self, side: int) -> SeenPacket | None:
         return next((p for p in self.packets if p.side == side and p.kind is Kind.RTP), None)
 
+    @cached_property
+    def cut(self) -> bool:
+        """Whether a snaplen hides part of the DTLS."""
+        return any(packet.cut for packet in self.handshake.packets)
+
+    @property
+    def has_media(self) -> bool:
+        """Whether some was sent, and each side showed by RTP or RTCP that it has the keys."""
+        return len({p.side for p in self.packets if p.kind in (Kind.RTP, Kind.RTCP)}) == 2
+
+    @property
+    def sctp_init_echoed(self) -> bool:
+        inits = [section.init for section in map(data_section, self.sdp) if section]
+        return len(inits) == 2 and inits[0] is not None and inits[0] == inits[1]
+
     def first_use(self, side: int) -> SeenPacket | None:
-        """Its first data or media, which it cannot send without keys."""
+        """Its first data or media, which it cannot send without the handshake's keys."""
+        data = (
+            s.packet for s in self.association.segments if s.packet.side == side and not s.early
+        )
         media = (p for p in self.packets if p.side == side and p.kind in (Kind.RTP, Kind.RTCP))
-        return earliest([self.association.first_data(side), next(media, None)])
+        return earliest([next(data, None), next(media, None)])
 
     @cached_property
     def finished(self) -> SeenPacket | None:
@@ -108,6 +127,15 @@ class Facts:
         last = self.flights.get(Stage.LAST) or (server if server and server.finishes else None)
         if client and last and last.finishes:
             return max(client.firsts[-1], last.firsts[-1], key=lambda packet: packet.time)
+        return None
+
+    @cached_property
+    def awaited_ack(self) -> SeenPacket | None:
+        """DTLS 1.3's ACK, if the client sent nothing before it. OpenSSL waits for it."""
+        last = self.flights.get(Stage.LAST) if self.handshake.version == "1.3" else None
+        use = self.first_use(1 - last.side) if last else None
+        if last and use and self.timing.prompted(last.firsts[0], use, last.firsts[0]):
+            return last.firsts[0]
         return None
 
     @cached_property
@@ -123,7 +151,7 @@ class Facts:
         """Whether the capture lacks the start of a set-up that evidently took place."""
         if self.saw_handshake:
             first = next(iter(self.flights), Stage.CLIENT)
-            blind = len(self.senders) == 1 or any(p.cut for p in self.handshake.packets)
+            blind = len(self.senders) == 1 or self.cut
             return self.ice.answers_unseen or (first is not Stage.HELLO and not blind)
         return any(self.first_use(side) for side in SIDES)
 

@@ -145,6 +145,8 @@ class SeenFlight:
 
     def _is_new_size(self, packet: SeenPacket, record: SeenRecord) -> bool:
         """An unreadable record counts as resent if an earlier burst had one of its size."""
+        if record.content == "ccs":
+            return not any(r.content == "ccs" for p in self.firsts for r in p.records)
         if record.content != "handshake":
             return False
         if packet.time - self._burst_time > BURST:

@@ -13,8 +13,9 @@ from typing import TypeVar
 from warp.stun import BINDING, Class
 from warp.trace.allocations import Allocations
 from warp.trace.checks import Stun, read_stun
+from warp.trace.course.watch import PAUSE, Direction, Route, Watch
 from warp.trace.model import Frame
-from warp.wire import Address, Kind, classify
+from warp.wire import Kind, classify
 
 MAX_CALLS = 10_000
 MAX_FLOWS = 100_000
@@ -38,26 +39,11 @@ _SMALLEST = {Class.REQUEST: 72, Class.SUCCESS: 56}
 
 _K = TypeVar("_K")
 _V = TypeVar("_V")
-Route = tuple[Address, Address]
 
 
-@dataclass(eq=False, slots=True)
-class PairDirection:
-    """One direction of an address pair."""
-
+@dataclass(eq=False, slots=True, kw_only=True)
+class PairDirection(Direction):
     call: "CallFrames"
-    side: int
-    route: Route
-    packets: int = 0
-    bytes: int = 0
-    last_number: int = 0
-    last_time: float = 0.0
-    skip_media: bool = False
-
-    @property
-    def pair(self) -> Route:
-        """The addresses of sides 0 and 1."""
-        return self.route[::-1] if self.side else self.route
 
 
 @dataclass(eq=False, slots=True)
@@ -65,11 +51,13 @@ class CallFrames:
     ufrags: tuple[str, str] | None = None
     """By side."""
     certain: bool = False
-    """False while it might be an exchange with a STUN server."""
+    """False while it might be an exchange with a STUN server, or RTP that is not WebRTC."""
     hello: bytes | None = None
     """The random of the ClientHello, in a call without ufrags."""
     restart: bool = False
     """It took over the address pair of another ICE session."""
+    replaced: bool = False
+    """Another ICE session took over one of its pairs."""
     follows: bool = False
     """Its two hosts were in another call just before, so it may be a restart on new ports."""
     flows: list[PairDirection] = field(default_factory=list)
@@ -79,6 +67,7 @@ class CallFrames:
     counts: Counter[tuple[int, int]] = field(default_factory=Counter)
     held: int = 0
     retired: bool = False
+    watch: Watch = field(default_factory=Watch)
 
     @property
     def last_time(self) -> float:
@@ -90,6 +79,8 @@ class Grouper:
         """`retire` gets each call once, before its frames are released."""
         self.datagrams = 0
         self.unrelated = 0
+        self.end = 0.0
+        """The time of the last frame."""
         self.first_refused: int | None = None
         """The frame at which there were too many calls."""
         self.allocations = Allocations()
@@ -106,19 +97,27 @@ class Grouper:
 
     def read(self, frames: Iterable[Frame]) -> None:
         find = self._flows.get
-        for frame in frames:
-            self.datagrams += 1
+        count, time = 0, self.end
+        for count, frame in enumerate(frames, 1):  # noqa: B007
             number, time, source, destination, payload, length, _ = frame
             flow = find((source, destination))
-            if flow is None or not (flow.skip_media and payload >= b"\x80"):
-                flow = self._place(frame, flow)
-                if flow is None:
-                    self.unrelated += 1
-                    continue
+            if (
+                flow is not None
+                and (stream := flow.streams.get(payload[8:12])) is not None
+                and payload >= b"\x80"
+                and time - flow.last_used <= PAUSE
+            ):
+                stream.add(number, time, payload, length)
+                flow.last_used = time
+            elif (flow := self._place(frame, flow)) is None:
+                self.unrelated += 1
+                continue
             flow.packets += 1
             flow.bytes += length
             flow.last_number = number
             flow.last_time = time
+        self.datagrams += count
+        self.end = time
 
     def finish(self) -> None:
         while self._open:
@@ -130,9 +129,24 @@ class Grouper:
             flow = self._place_stun(frame, flow)
         elif kind is Kind.DTLS and (flow is None or flow.call.ufrags is None):
             flow = self._place_dtls(frame, flow)
+        elif flow is None and kind in (Kind.RTP, Kind.RTCP):
+            flow = self._place_media(frame)
         if flow and kind in _QUOTAS:
+            flow.call.watch.add(frame, flow, kind)
             self._keep(frame, flow, kind)
         return flow
+
+    def _place_media(self, frame: Frame) -> PairDirection | None:
+        """In the middle of a call, seconds of media may come before a check."""
+        strays = self._strays.get((frame.source, frame.destination), ())
+        if self._calls < MAX_CALLS // 2 and any(_continues(stray, frame) for stray in strays):
+            return self._start(frame, certain=False)
+        self._hold_stray(frame)
+        return None
+
+    def _hold_stray(self, frame: Frame) -> None:
+        route = frame.source, frame.destination
+        _remember(self._strays, route, [*self._strays.get(route, ()), frame][-_MAX_STRAYS:])
 
     def _place_stun(self, frame: Frame, flow: PairDirection | None) -> PairDirection | None:
         stun = read_stun(frame)
@@ -148,6 +162,7 @@ class Grouper:
                 _remember(self._checks, message.transaction, flow)
             return flow
         if flow:
+            flow.call.certain = flow.call.certain or bool(_ice_like(stun, frame))
             return flow
         if check := self._checks.get(message.transaction):  # Answered from another address.
             return self._add_pair(frame, check.call, 1 - check.side)
@@ -169,15 +184,15 @@ class Grouper:
         if call is None and flow and nameless:
             self._named[key] = call = flow.call
             call.ufrags, call.certain = ((by, to) if flow.side == 0 else (to, by)), True
+            self._relate(call, frame)
             return flow
         if call is None:
+            if flow and live:
+                flow.call.replaced = True
             if flow := self._start(frame, certain=True):
                 self._named[key] = call = flow.call
                 call.ufrags, call.restart = (by, to), live
-                hosts = frozenset((frame.source[0], frame.destination[0]))
-                earlier = self._by_hosts.get(hosts)
-                call.follows = earlier is not None and _in_use(earlier, frame)
-                _remember(self._by_hosts, hosts, call)
+                self._relate(call, frame)
             return flow
         assert call.ufrags
         side = call.ufrags.index(by)
@@ -186,12 +201,17 @@ class Grouper:
             return flow
         return self._add_pair(frame, call, side)
 
+    def _relate(self, call: CallFrames, frame: Frame) -> None:
+        hosts = frozenset((frame.source[0], frame.destination[0]))
+        earlier = self._by_hosts.get(hosts)
+        call.follows = earlier is not None and _in_use(earlier, frame)
+        _remember(self._by_hosts, hosts, call)
+
     def _place_dtls(self, frame: Frame, flow: PairDirection | None) -> PairDirection | None:
         payload = frame.payload
         if not _has_dtls_header(frame):
             if flow is None:  # Perhaps a DTLS 1.3 record that overtook its hello.
-                route = frame.source, frame.destination
-                _remember(self._strays, route, [*self._strays.get(route, ()), frame][:_MAX_STRAYS])
+                self._hold_stray(frame)
             return flow
         hello = _hello_random(payload)
         if flow is None or (hello and flow.call.hello not in (None, hello)):
@@ -219,10 +239,9 @@ class Grouper:
             self.first_refused = self.first_refused or frame.number
             return None
         self._flow_count += 2
-        back = PairDirection(
-            call, 1 - side, (frame.destination, frame.source), last_time=frame.time
-        )
-        forth = PairDirection(call, side, (frame.source, frame.destination), last_time=frame.time)
+        back = PairDirection(1 - side, (frame.destination, frame.source), frame.time, call=call)
+        forth = PairDirection(side, (frame.source, frame.destination), frame.time, call=call)
+        back.back, forth.back = forth, back
         for flow in (back, forth):
             self._flows[flow.route] = flow
             call.flows.append(flow)
@@ -231,7 +250,8 @@ class Grouper:
                     self.unrelated -= 1
                     flow.packets += 1
                     flow.bytes += stray.length
-                    self._keep(stray, flow, Kind.DTLS)
+                    call.watch.add(stray, flow, classify(stray.payload))
+                    self._keep(stray, flow, classify(stray.payload))
         return forth
 
     def _merge(self, part: CallFrames, call: CallFrames, *, flip: bool) -> None:
@@ -241,13 +261,13 @@ class Grouper:
         for flow in part.flows:
             flow.call, flow.side = call, flow.side ^ flip
         call.flows += part.flows
+        call.watch.absorb(part.watch)
         for frame, flow in (*part.kept, *(part.tail or ())):
             self._keep(frame, flow, classify(frame.payload))
 
     def _keep(self, frame: Frame, flow: PairDirection, kind: Kind) -> None:
         call, payload = flow.call, frame.payload
         if call.retired:
-            flow.skip_media = True
             return
         media = kind in (Kind.RTP, Kind.RTCP)
         type_ = -_QUOTAS[kind] if media else payload[0] << 8 | payload[1] * (kind is Kind.STUN)
@@ -258,7 +278,6 @@ class Grouper:
             call.kept.append((frame, flow))
             call.tail = None
         elif media:
-            flow.skip_media = kind is Kind.RTP
             return
         else:
             call.tail = call.tail or deque()
@@ -312,6 +331,13 @@ def _has_dtls_header(frame: Frame) -> bool:
         and payload[1:4] in (b"\xfe\xff\x00", b"\xfe\xfd\x00")
         and 13 < 13 + int.from_bytes(payload[11:13]) <= frame.length
     )
+
+
+def _continues(earlier: Frame, frame: Frame) -> bool:
+    """Whether the two are nearly consecutive packets of one RTP stream."""
+    a, b = earlier.payload, frame.payload
+    step = int.from_bytes(b[2:4]) - int.from_bytes(a[2:4]) & 0xFFFF
+    return a >= b"\x80" and len(b) >= 12 and a[8:12] == b[8:12] and 0 < step <= _MAX_STRAYS
 
 
 def _hello_random(payload: bytes) -> bytes | None:

@@ -14,10 +14,11 @@ from warp.dtls.messages import (
     MessageType,
     ServerHello,
 )
+from warp.dtls.protection import Protection
 from warp.dtls.suites import SUITES
 from warp.trace import hellos, keys
 from warp.trace.packets import SeenPacket
-from warp.trace.records import HANDSHAKE_EPOCH, Piece, SeenRecord, read_records
+from warp.trace.records import EARLY_EPOCH, HANDSHAKE_EPOCH, Piece, SeenRecord, read_records
 from warp.wire import DecodeError
 
 MAX_MESSAGE_SIZE = 65536
@@ -80,6 +81,7 @@ class SeenHandshake:
         self._collect(protected=True)
         self.version = self._version()
         self._revise_guesses()
+        self._mark_early()
 
     def records(self, side: int | None = None) -> Iterator[tuple[SeenPacket, SeenRecord]]:
         for packet in self.packets:
@@ -178,22 +180,25 @@ class SeenHandshake:
         found = (hellos.read_server_hello(m.start) for m in self.find(MessageType.SERVER_HELLO))
         return next((hello for hello in found if hello and hello.is_retry == retry), None)
 
-    def _decrypt(self) -> int:
+    def readers(self, side: int) -> list[list[Protection]]:
+        """Fresh keys for its records: one set for each suite that the handshake may have used."""
         if not self.secrets or self.client is None or self.client_random is None:
-            return 0
+            return []
         hello = self.server_hello
         if hello:
             suites = [SUITES[hello.suite]] if hello.suite in SUITES else []
         else:  # One direction: DTLS 1.3's keys need nothing of the server's but its suite.
             suites = [suite for suite in SUITES.values() if suite.version == "1.3"]
-        randoms = self.client_random, hello.random if hello else b""
+        randoms, client = (self.client_random, hello.random if hello else b""), side == self.client
+        return [keys.readers(self.secrets, suite, randoms, client=client) for suite in suites]
+
+    def _decrypt(self) -> int:
         return sum(
             keys.decrypt(
-                (record for _, record in self.records(side) if record.clear is None),
-                keys.readers(self.secrets, suite, randoms, client=side == self.client),
+                (record for _, record in self.records(side) if record.clear is None), known
             )
-            for suite in suites
             for side in (0, 1)
+            for known in self.readers(side)
         )
 
     def _revise_guesses(self) -> None:
@@ -205,6 +210,33 @@ class SeenHandshake:
             guessed = record.content == "alert" and record.unified and record.clear is None
             if guessed and ends.get(packet.side, 0) > packet.time + _LAST_WORDS:
                 record.content = "ack" if record.raw.epoch == HANDSHAKE_EPOCH else "data"
+
+    def _mark_early(self) -> None:
+        """Two bits of the epoch show, so 1 comes round again after two KeyUpdates."""
+        for _, record in self.records(self.client) if self.client is not None else ():
+            if record.unified and record.raw.epoch == 0:
+                break
+            if record.unified and record.raw.epoch == EARLY_EPOCH:
+                record.early, record.content = True, "data"
+
+    @property
+    def psk(self) -> bool | None:
+        """Whether a pre-shared key stood in for the certificates."""
+        hello, whole = self.server_hello, self.find(MessageType.SERVER_HELLO)
+        if hello is None or not any(message.body for message in whole[-1:]):
+            return None
+        return self.version == "1.3" and Extension.PRE_SHARED_KEY in hello.extensions
+
+    @property
+    def zero_rtt(self) -> bool | None:
+        """Whether the server accepted 0-RTT data. It says so in an encrypted message."""
+        if not any(record.early for _, record in self.records()) or self.psk is False:
+            return None if self.psk is None else False
+        for message in self.find(MessageType.ENCRYPTED_EXTENSIONS):
+            with suppress(DecodeError):
+                extensions = EncryptedExtensions.decode(message.body or b"").extensions
+                return Extension.EARLY_DATA in extensions
+        return None
 
     def _version(self) -> str | None:
         if hello := self.server_hello or self.retry:

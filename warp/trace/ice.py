@@ -6,7 +6,7 @@ from functools import cached_property
 from warp.parameters import Description
 from warp.stun import Attribute, Class
 from warp.trace.checks import Stun
-from warp.trace.grouping import Route
+from warp.trace.course.watch import Route
 from warp.trace.packets import SeenPacket
 
 SIDES = (0, 1)
@@ -149,6 +149,10 @@ class Ice:
             if role := role_of(check.request):
                 return role
         return None
+
+    def is_libwebrtc(self, side: int) -> bool:
+        """As Chromium is, which logs no keys."""
+        return any(has(check.request, Attribute.GOOG_NETWORK_INFO) for check in self.checks[side])
 
     def speaks_sped(self, side: int, until: float) -> bool | None:
         """Whether its requests and successes up to that time had SPED's attributes."""

@@ -7,13 +7,13 @@ from warp.dtls.protection import Protection, Protection12, Protection13
 from warp.dtls.records import EPOCH_BITS
 from warp.dtls.schedule import Schedule12
 from warp.dtls.suites import Suite
-from warp.trace.records import HANDSHAKE_EPOCH, SeenRecord
+from warp.trace.records import EARLY_EPOCH, HANDSHAKE_EPOCH, SeenRecord
 
 Secrets = dict[str, bytes]
 """By label, without the `_0` that some writers leave out."""
 
 _LINE = re.compile(
-    r"\b(CLIENT_RANDOM|(?:CLIENT|SERVER)_(?:HANDSHAKE_)?TRAFFIC_SECRET)(?:_0)?"
+    r"\b(CLIENT_RANDOM|(?:CLIENT|SERVER)_(?:EARLY_|HANDSHAKE_)?TRAFFIC_SECRET)(?:_0)?"
     r"\s{1,16}([0-9a-f]{64})\s{1,16}((?:[0-9a-f]{2}){32,48})\b",
     re.IGNORECASE | re.ASCII,
 )
@@ -46,10 +46,10 @@ def readers(
         keys = Schedule12(suite, secrets["CLIENT_RANDOM"], *randoms).keys()
         return [Protection12(suite, keys[not client])]
     role = "CLIENT" if client else "SERVER"
-    labels = (f"{role}_HANDSHAKE_TRAFFIC_SECRET", f"{role}_TRAFFIC_SECRET")
+    labels = [f"{role}_{stage}TRAFFIC_SECRET" for stage in ("EARLY_", "HANDSHAKE_", "")]
     return [
         Protection13(suite, secrets[label], epoch)
-        for epoch, label in enumerate(labels, HANDSHAKE_EPOCH)
+        for epoch, label in enumerate(labels, EARLY_EPOCH)
         if label in secrets
     ]
 

@@ -168,6 +168,8 @@ def _names(facts: Facts, packet: SeenPacket, record: SeenRecord) -> list[str]:
         "ack": f"ACK{guess}",
         "data": _UNREAD,
     }
+    if record.early:
+        return [f"0-RTT {record.label or 'data'}"]
     return [record.label or names[record.content]]
 
 

@@ -6,6 +6,7 @@ through `warp.text.printable`; a renderer still escapes it for its own medium.
 """
 
 from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from warp.wire import Address, format_address
@@ -17,8 +18,14 @@ MIN_RTT = 0.008
 Outcome = Literal["connected", "failed", "incomplete"]
 Evidence = Literal["observed", "inferred"]
 Severity = Literal["error", "warning", "info"]
+Suspect = Literal["loss", "size", "peer"]
+Reason = Literal[
+    "closed", "alert", "consent-lost", "consent-revoked", "silence", "restart", "unseen"
+]
 Layer = Literal["ice", "dtls", "sctp", "data", "media"]
 Cause = Literal["round-trip", "pacing", "timer", "processing", "stall"]
+
+LOSS_OR_PEER: tuple[Suspect, ...] = ("loss", "peer")
 
 _SECONDS = {"unit": "seconds"}
 """Marks a field that JSON gives in milliseconds, with `_ms` after its name."""
@@ -55,6 +62,9 @@ class Finding:
     frames: tuple[int, ...] = ()
     evidence: Evidence = "observed"
     cost: float | None = field(default=None, metadata=_SECONDS)
+    suspects: tuple[Suspect, ...] = ()
+    """What fits the evidence, the likeliest first: `loss` on the path, a `size` that it drops, or
+    a `peer` that was slow, not ready or unwilling. Of several, the advice tells which it was."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +95,15 @@ class Peer:
     first_media: float | None = field(default=None, metadata=_SECONDS)
     packets: int = 0
     bytes: int = 0
+    nacks: int = 0
+    """RTCP packets that began with a NACK. Behind a report, SRTCP hides one."""
+    plis: int = 0
+    """The same for requests for a new picture."""
+
+    @property
+    def who(self) -> str:
+        """Internal: its name in a sentence."""
+        return self.name if len(self.name) == 1 else f"the {self.name}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,6 +183,85 @@ class Saving:
     evidence: Evidence = "inferred"
 
 
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """A stream in the interval that ends at `time`."""
+
+    time: float = field(metadata=_SECONDS)
+    bitrate: int
+    lost: int
+    jitter: float | None = field(metadata=_SECONDS)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stream:
+    """One SSRC, as it passed the capture point. What was lost further on does not show."""
+
+    sender: int
+    ssrc: int
+    payload_type: int | None = None
+    kind: str | None = None
+    """`audio` or `video`."""
+    codec: str | None = None
+    clock_rate: int | None = None
+    repairs: int | None = None
+    """The SSRC whose packets it retransmits, if it is RTX."""
+    start: float = field(metadata=_SECONDS)
+    duration: float = field(metadata=_SECONDS)
+    frames: tuple[int, ...] = ()
+    """The first and the last."""
+    packets: int
+    """Without duplicates."""
+    bytes: int
+    bitrate: int | None = None
+    """Bits of UDP payload in a second."""
+    lost: int | None = None
+    reordered: int | None = None
+    duplicates: int | None = None
+    jitter: float | None = field(default=None, metadata=_SECONDS)
+    """RFC 3550's, at the last packet."""
+    mean_jitter: float | None = field(default=None, metadata=_SECONDS)
+    max_jitter: float | None = field(default=None, metadata=_SECONDS)
+    longest_gap: float | None = field(default=None, metadata=_SECONDS)
+    samples: tuple[Sample, ...] = ()
+
+    @property
+    def loss(self) -> float | None:
+        """The fraction of its packets that was lost."""
+        return self.lost and self.lost / (self.packets + self.lost)
+
+
+@dataclass(frozen=True, slots=True)
+class RttSample:
+    time: float = field(metadata=_SECONDS)
+    rtt: float = field(metadata=_SECONDS)
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """Something that happened in the course of a call."""
+
+    time: float = field(metadata=_SECONDS)
+    duration: float = field(metadata=_SECONDS)
+    code: str
+    """`gap`, `pause`, `outage`, `stall` or `path-change`; in a browser's dump also `state`."""
+    label: str
+    sender: int | None = None
+    frames: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """Why a call that had connected ended. `unseen`: it outlasted the capture."""
+
+    time: float = field(metadata=_SECONDS)
+    reason: Reason
+    message: str
+    sender: int | None = None
+    """The side that closed, or fell silent."""
+    frames: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Session:
     """One ICE session with all its candidate pairs, or one DTLS association without ICE."""
@@ -187,16 +285,24 @@ class Session:
     sped: bool | None = None
     snap: bool | None = None
     post_quantum: bool | None = None
+    psk: bool | None = None
+    """A pre-shared key stood in for the certificates."""
+    zero_rtt: bool | None = None
+    """The server accepted data that came with the hello. Known only with keys."""
     decrypted: bool = False
     rtt: float | None = field(default=None, metadata=_SECONDS)
     ice_done: float | None = field(default=None, metadata=_SECONDS)
     """The first successful check."""
     dtls_done: float | None = field(default=None, metadata=_SECONDS)
     """The later of the two Finished messages."""
+    sctp_done: float | None = field(default=None, metadata=_SECONDS)
+    """When SCTP was up, told by record sizes so that it is the same with keys and without."""
     setup: float | None = field(default=None, metadata=_SECONDS)
     """The end of the time budget: as far as the capture shows the set-up."""
     round_trips: float | None = None
     """`setup` in RTTs. Signalling is not in a capture, and is not counted."""
+    exchanges: int | None = None
+    """The round trips of the set-up, counted from the order of packets and not by the clock."""
     retransmissions: int = 0
     """Of DTLS flights, by a timer."""
     duplicates: int = 0
@@ -208,6 +314,10 @@ class Session:
     savings: tuple[Saving, ...] = ()
     findings: tuple[Finding, ...] = ()
     """The gravest first."""
+    streams: tuple[Stream, ...] = ()
+    rtt_samples: tuple[RttSample, ...] = ()
+    events: tuple[Event, ...] = ()
+    ending: Ending | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -219,6 +329,8 @@ class Analysis:
     datagrams: int = 0
     unrelated: int = 0
     """Datagrams that belong to no session."""
+    source: Literal["capture", "dump"] = "capture"
+    """A browser's dump has no frames, and so no steps; `first_frame` and `last_frame` are 0."""
 
     def to_json(self) -> dict[str, Any]:
         """Plain values for `json.dumps`."""
@@ -229,14 +341,19 @@ def _plain(value: Any) -> Any:
     if value is None or isinstance(value, (str, int, float)):
         return value
     if isinstance(value, tuple):
-        return [_plain(item) for item in value]
+        return [item if type(item) in (str, int) else _plain(item) for item in value]
     result = {}
-    for spec in fields(value):
-        item = getattr(value, spec.name)
-        if spec.metadata:
-            result[f"{spec.name}_ms"] = None if item is None else round(item * 1000, 3)
-        elif spec.name == "addresses":
-            result[spec.name] = [format_address(address) for address in item]
+    for name, seconds in _fields(value.__class__):
+        item = getattr(value, name)
+        if seconds:
+            result[f"{name}_ms"] = None if item is None else round(item * 1000, 3)
+        elif name == "addresses":
+            result[name] = [format_address(address) for address in item]
         else:
-            result[spec.name] = _plain(item)
+            result[name] = _plain(item)
     return result
+
+
+@cache
+def _fields(kind: Any) -> list[tuple[str, bool]]:
+    return [(spec.name, bool(spec.metadata)) for spec in fields(kind)]

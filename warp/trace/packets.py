@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Literal
 
 from warp.stun import Attribute
 from warp.trace.checks import Stun, read_stun
-from warp.trace.grouping import CallFrames, Route
+from warp.trace.course.watch import Route
+from warp.trace.grouping import CallFrames
 from warp.trace.model import Frame
 from warp.wire import Kind, classify
 
@@ -105,7 +106,9 @@ def _drop_copies(packets: list[SeenPacket]) -> tuple[list[SeenPacket], list[int]
 
 
 def _is_doubled(packets: list[SeenPacket]) -> bool:
-    counts = Counter(_identity(packet) for packet in packets)
+    counts = Counter(
+        _identity(packet) for packet in packets if packet.kind in (Kind.STUN, Kind.DTLS)
+    )
     twice = sum(count % 2 == 0 for count in counts.values())
     return len(counts) >= 6 and twice >= 0.9 * len(counts)
 

@@ -11,7 +11,7 @@ from warp.wire import DecodeError
 
 Content = Literal["handshake", "ccs", "alert", "ack", "data"]
 
-HANDSHAKE_EPOCH = 2
+EARLY_EPOCH, HANDSHAKE_EPOCH = 1, 2
 OVERHEAD_13 = 17
 """The inner content type and the tag."""
 
@@ -44,6 +44,8 @@ class SeenRecord:
     """The content, if it was sent in the clear or could be decrypted."""
     sequence: int | None = None
     pieces: list[Piece] = field(default_factory=list)
+    early: bool = False
+    """It is 0-RTT data, which a client sends with its hello."""
     label: str | None = None
     """A better name than the record's own, once a later stage knows one."""
 

@@ -5,20 +5,21 @@ from collections import defaultdict
 from warp.stun import Attribute
 from warp.text import printable
 from warp.trace import budget, hellos, model
+from warp.trace.course.watch import Route
 from warp.trace.facts import Facts, duration, frames
 from warp.trace.findings import diagnose
 from warp.trace.flights import SeenFlight
-from warp.trace.grouping import Route
 from warp.trace.ice import Check, has
 from warp.trace.ladder import ladder
+from warp.trace.legs import Legs, find_legs
 from warp.trace.packets import SeenPacket
 from warp.trace.progress import Progress, assess
-from warp.trace.waits import find_waits
+from warp.trace.waits import final_wait, find_waits
 
 MAX_PAIRS = 64
 """Listed for one session."""
-_USELESS = ("closed-at-once", "sctp-abort", "sctp-no-response")
-_ENDS = {budget.SCTP: "SCTP", budget.SCTP_TIMER: "SCTP", budget.DCEP: "DCEP"}
+_UNCONFIRMED = ("handshake-unanswered", "sctp-no-response", "snap-mismatch")
+"""As warnings, they leave a call incomplete unless media flowed both ways."""
 
 
 def report(
@@ -28,10 +29,13 @@ def report(
     if progress.refusal:
         progress.refusal[0].error = True
     waits = find_waits(facts)
-    findings = diagnose(facts, progress, waits)
-    outcome = _outcome(progress, findings)
+    final = final_wait(facts, waits)
+    secured = final[1] if final else _time(facts.finished)
+    legs = find_legs(facts, secured)
+    findings = diagnose(facts, progress, waits, legs)
+    outcome = _outcome(facts, progress, findings)
     stalled = outcome == "failed" and not progress.refusal and not progress.complete
-    phases = budget.time_budget(facts, waits, stalled=stalled)
+    phases = budget.time_budget(facts, waits, legs, stalled=stalled)
     handshake, rtt = facts.handshake, facts.timing.rtt
     end = phases[-1].start + phases[-1].duration if phases else None
     setup = end if outcome == "connected" and facts.finished else None
@@ -43,9 +47,7 @@ def report(
     hello, group = handshake.server_hello or handshake.retry, handshake.group
     return model.Session(
         outcome=outcome,
-        verdict=_verdict(
-            facts, outcome, findings, setup, round_trips, phases[-1].label if phases else None
-        ),
+        verdict=_verdict(facts, outcome, findings, setup, round_trips, legs),
         start=facts.packets[0].frame.time,
         first_frame=min(packet.number for packet in facts.packets),
         last_frame=max(packet.number for packet in facts.packets),
@@ -59,11 +61,15 @@ def report(
         sped=facts.sped,
         snap=facts.snap,
         post_quantum=handshake.post_quantum,
+        psk=handshake.psk,
+        zero_rtt=handshake.zero_rtt,
         decrypted=handshake.decrypted,
         rtt=rtt,
         ice_done=None if facts.joined_late else _time(facts.ice.done),
         dtls_done=_time(facts.finished) if progress.complete else None,
+        sctp_done=_sctp_done(facts, secured) if setup else None,
         setup=setup,
+        exchanges=budget.count_exchanges(facts, legs) if setup else None,
         round_trips=round_trips,
         retransmissions=sum(len(f.retransmissions) for f in facts.flights.values()),
         duplicates=len(facts.duplicates),
@@ -76,10 +82,19 @@ def report(
     )
 
 
-def _outcome(progress: Progress, findings: list[model.Finding]) -> model.Outcome:
+def _outcome(facts: Facts, progress: Progress, findings: list[model.Finding]) -> model.Outcome:
     if any(finding.severity == "error" for finding in findings):
         return "failed"
-    return "connected" if progress.complete else "incomplete"
+    doubted = any(finding.code in _UNCONFIRMED for finding in findings)
+    return "connected" if progress.complete and (facts.has_media or not doubted) else "incomplete"
+
+
+def _sctp_done(facts: Facts, secured: float | None) -> float | None:
+    established = facts.association.established_by_size
+    if established is None or secured is None:
+        return None
+    snap = facts.association.snap_by_size
+    return None if snap is None else secured if snap else max(secured, established.time)
 
 
 def _ladder_end(facts: Facts, outcome: model.Outcome, end: float | None) -> float:
@@ -96,12 +111,13 @@ def _verdict(
     findings: list[model.Finding],
     setup: float | None,
     round_trips: float | None,
-    last: str | None,
+    legs: Legs,
 ) -> str:
     if outcome == "failed":
         return f"Failed. {findings[0].message}"
+    grave = next((finding for finding in findings if finding.code in _UNCONFIRMED), None)
     if outcome == "incomplete":
-        return f"Incomplete. {_last_state(facts)}"
+        return f"Incomplete. {grave.message if grave else _last_state(facts)}"
     if any(finding.code == "ice-restart" for finding in findings):
         return "Connected by an ICE restart, which needs no new handshake."
     if setup is None:
@@ -109,10 +125,10 @@ def _verdict(
     text = f"Connected in {duration(setup)}"
     if round_trips is not None:
         text += f", {round_trips:.1f} round trips of {duration(facts.timing.rtt or 0)}"
-    if last in _ENDS:
-        text += f", {_ENDS[last]} included"
-    if grave := next((finding for finding in findings if finding.code in _USELESS), None):
-        return f"{text}, but not usably. {grave.message}"
+    if legs.dcep or legs.handshake:
+        text += f", {'DCEP' if legs.dcep else 'SCTP'} included"
+    if grave:
+        return f"{text}, but only for media. {grave.message}"
     costly = [finding for finding in findings if finding.severity == "warning" and finding.cost]
     worst = max(costly, key=lambda finding: finding.cost or 0, default=None)
     return f"{text}. {worst.message}" if worst else f"{text}."

@@ -12,10 +12,11 @@ from dataclasses import dataclass
 
 from warp.dtls.messages import MessageType
 from warp.stun import Attribute
+from warp.trace.course.watch import Route
 from warp.trace.flights import SeenFlight, Stage
-from warp.trace.grouping import Route
 from warp.trace.handshake import SeenHandshake
 from warp.trace.ice import SIDES, Ice, has
+from warp.trace.packets import SeenPacket
 
 _SLACK = 0.02
 """What a busy host may add to an answer."""
@@ -48,6 +49,18 @@ class PathTiming:
         """Whether what the capture shows is what this side sent and received."""
         own, rtt = self.delay(side), self.rtt
         return own is not None and rtt is not None and rtt >= 2 * _REMOTE and own <= rtt / 8
+
+    def could_prompt(self, packet: SeenPacket, answer: SeenPacket) -> bool:
+        """Whether `packet` had time to reach the sender of `answer`."""
+        delay = 0.0 if self.near(answer.side) else self.delay(answer.side) or 0.0
+        return answer.time - packet.time >= 0.75 * delay and answer.number != packet.number
+
+    def prompted(self, copy: SeenPacket, answer: SeenPacket, first: SeenPacket) -> bool:
+        """Whether `answer` followed `copy` too closely for chance, given the wait since `first`."""
+        lag = answer.time - copy.time - (self.delay(answer.side) or 0)
+        return self.could_prompt(copy, answer) and lag <= max(
+            self.slack, (copy.time - first.time) / 8
+        )
 
 
 def measure(
@@ -83,7 +96,11 @@ def _flight_delays(
     flights: dict[Stage, SeenFlight], handshake: SeenHandshake, side: int
 ) -> Iterator[tuple[float, bool]]:
     """Each sample, and whether no timer sent the flight again within it."""
-    data = (p.time for p, record in handshake.records(side) if record.content == "data")
+    data = (
+        p.time
+        for p, record in handshake.records(side)
+        if record.content == "data" and not record.early
+    )
     first_data = next(data, math.inf)
     for flight, answer in exchanges(flights):
         if answer.side == side and not flight.broken and not flight.cut:

@@ -7,11 +7,13 @@ from typing import Literal
 from warp.stun import Attribute, Class
 from warp.trace.facts import Facts
 from warp.trace.flights import BURST, SeenFlight, Stage
-from warp.trace.ice import Check, kind_of
+from warp.trace.ice import Check, has, kind_of
+from warp.trace.numbering import Skip, skip
 from warp.trace.packets import SeenPacket
 from warp.trace.timing import exchanges
 
-Why = Literal["loss", "ignored", "unready", "pacing", "reordering", "slow"]
+Why = Literal["loss", "doubt", "ignored", "astray", "unready", "pacing", "reordering", "slow"]
+"""`doubt`: loss and a slow peer both fit. `astray`: it left on another pair than was used."""
 
 _SLOW = 0.1
 """No healthy host takes this long over a flight."""
@@ -40,8 +42,28 @@ def find_waits(facts: Facts) -> list[Wait]:
         return []
     waits = [_within(facts, flight) for flight in facts.flights.values()]
     waits += [_between(facts, flight, answer) for flight, answer in exchanges(facts.flights)]
-    waits.append(_before_hello(facts))
+    waits += _before_hello(facts), _after_last(facts)
     return sorted(filter(None, waits), key=lambda wait: wait.start)
+
+
+def final_wait(facts: Facts, waits: list[Wait]) -> tuple[Wait, float] | None:
+    """The loss of the last Finished, and when the copy that arrived was seen.
+
+    DTLS 1.3's ACK holds nothing up, but the Finished that it answers does.
+    """
+    last = Stage.CLIENT if facts.handshake.version == "1.3" else Stage.LAST
+    for wait in waits:
+        if wait.flight.stage is last and not wait.within and wait.why in ("loss", "astray"):
+            return wait, wait.flight.end + wait.cost
+    return None
+
+
+def astray(facts: Facts, flight: SeenFlight) -> SeenFlight | None:
+    """The flight that this one answers, if it left on a pair that never brought that one."""
+    asked = next((f for f, answer in exchanges(facts.flights) if answer is flight), None)
+    if asked is None or flight.firsts[0].embedded or not flight.retransmissions:
+        return None
+    return None if any(p.pair == flight.firsts[0].pair for p in asked.packets) else asked
 
 
 def early_retransmissions(facts: Facts) -> Iterator[tuple[SeenFlight, list[SeenPacket]]]:
@@ -79,14 +101,16 @@ def _within(facts: Facts, flight: SeenFlight) -> Wait | None:
     if facts.sped and flight.cut:  # A snaplen hides which datagrams are repeats.
         why = "pacing"
     elif facts.timing.near(flight.side):  # The capture has all that it sent.
-        why = "loss" if timer and not last.embedded else "pacing" if facts.sped else "slow"
+        why = "doubt" if timer and not last.embedded else "pacing" if facts.sped else "slow"
     elif facts.sped:
         skipped = flight.overtaken or any(packet.time < end for packet in resent)
         if any(p.surplus and p.dtls == last.dtls and p.time < end for p in facts.handshake.packets):
             skipped = False  # The part did come, in a second response that was dropped unread.
-        why = "loss" if skipped or _skips_numbers(facts, flight) else "pacing"
-    elif timer or _skips_numbers(facts, flight) or (long and (flight.overtaken or flight.opaque)):
+        why = "loss" if _skip(facts, flight) is Skip.HOLE else "doubt" if skipped else "pacing"
+    elif timer or _skip(facts, flight) >= Skip.FROM_HIGHER or (long and flight.overtaken):
         why = "loss"
+    elif long and flight.opaque:
+        why = "doubt"
     else:
         why = "reordering" if flight.overtaken or flight.opaque else "slow"
     return Wait(flight, why, start, end, [*flight.firsts, *resent], within=True)
@@ -95,14 +119,18 @@ def _within(facts: Facts, flight: SeenFlight) -> Wait | None:
 def _between(facts: Facts, flight: SeenFlight, answer: SeenFlight) -> Wait | None:
     timing = facts.timing
     delay = timing.delay(answer.side)
-    resent = [packet for packet in flight.resent if flight.end < packet.time < answer.start]
+    until = answer.start, answer.firsts[0].number
+    resent = [p for p in flight.resent if flight.end < p.time and (p.time, p.number) < until]
     timer = [packet for packet in resent if packet.repeat == "retransmission"]
     if delay is None:
         return None
     due, end = flight.end + delay, answer.start
     ack = answer.stage is Stage.LAST and facts.handshake.version == "1.3"
-    if ack and (proof := facts.association.first_reply(answer.side)):
-        end = min(end, proof.time)  # The Finished had arrived, and nothing waits for its ACK.
+    proof = heard_finished(facts) if ack and not facts.awaited_ack else None
+    if proof and proof.time < end:  # The Finished had arrived, and nothing waits for its ACK.
+        if not any(timing.could_prompt(packet, proof) for packet in resent):
+            return None
+        end = proof.time
     if end - due <= timing.slack:
         return None
     why = _why_late(facts, flight, answer, resent, delay)
@@ -114,28 +142,52 @@ def _between(facts: Facts, flight: SeenFlight, answer: SeenFlight) -> Wait | Non
     return Wait(flight, why, due, end, [*flight.firsts, *resent, answer.firsts[0]])
 
 
+def heard_finished(facts: Facts) -> SeenPacket | None:
+    """What shows, besides an ACK, that a DTLS 1.3 server has the client's Finished."""
+    client = facts.flights.get(Stage.CLIENT)
+    if client is None:
+        return None
+    use = facts.first_use(1 - client.side)
+    late = use and facts.timing.could_prompt(client.firsts[-1], use)
+    return use if late else facts.association.first_reply(1 - client.side)
+
+
 def _why_late(
     facts: Facts, flight: SeenFlight, answer: SeenFlight, resent: list[SeenPacket], delay: float
 ) -> Why:
-    timing = facts.timing
+    timing, first = facts.timing, answer.firsts[0]
     timer = [packet for packet in resent if packet.repeat == "retransmission"]
+    timer = [packet for packet in timer if timing.could_prompt(packet, first)]
+    # A timer that is shorter than the path fires whatever happens, and so proves nothing.
+    overdue = [packet for packet in timer if packet.time - flight.end >= 0.9 * delay]
+    prompted = any(timing.prompted(packet, first, flight.firsts[-1]) for packet in overdue)
     if _awaited_check(facts, answer, delay):
         return "unready"
+    if astray(facts, flight) and timer and timer[-1].pair != flight.firsts[0].pair:
+        return "astray"
+    early = flight.stage is Stage.HELLO and not facts.sped and _before_ready(facts, flight)
     if timing.near(answer.side):  # The flight did arrive, and no answer left.
-        prompted = timer and answer.start - timer[-1].time <= delay + timing.slack
-        if not prompted or facts.sped:
-            return "slow"
-        return "ignored" if _before_own_check(facts, flight) else "loss"
-    use = facts.first_use(answer.side)
+        return "ignored" if prompted and not facts.sped else "slow"
+    use, skipped = facts.first_use(answer.side), _skip(facts, answer)
     overtaken = answer.stage is Stage.CLIENT and use and use.time < answer.start - timing.slack
-    if overtaken or _skips_numbers(facts, answer):
+    if overtaken or skipped >= Skip.FROM_HIGHER:
         return "loss"
-    if not facts.sped:
-        if timer and answer.stage is not Stage.RETRY and _plain_numbers(answer.firsts):
-            # The answer's numbers show no loss of its own, so it must follow a retransmission.
-            timer = [packet for packet in timer if answer.start - packet.time >= 0.75 * delay]
-        late = answer.start - flight.end - delay >= max(_SLOW, timing.rtt or 0)
-        return "loss" if timer or (late and answer.stage is Stage.LAST) else "slow"
+    if facts.sped:
+        return _why_late_with_sped(facts, flight, answer, resent, delay, prompted)
+    if prompted:
+        return "ignored" if early and skipped is Skip.NONE else "loss"
+    late = answer.start - flight.end - delay >= max(_SLOW, timing.rtt or 0)
+    return "doubt" if timer or (late and skipped) else "slow"
+
+
+def _why_late_with_sped(
+    facts: Facts,
+    flight: SeenFlight,
+    answer: SeenFlight,
+    resent: list[SeenPacket],
+    delay: float,
+    prompted: bool,
+) -> Why:
     if _acknowledged_early(facts, flight, answer):
         return "slow"
     carriers = [
@@ -143,15 +195,16 @@ def _why_late(
         for check in unanswered(facts, flight.side)
         if check.request.embedded and flight.start <= check.request.time < answer.start - delay
     ]
-    prompted_by = [p for p in resent if abs(answer.start - delay - p.time) <= _COINCIDENCE]
-    late = answer.start - flight.end - delay > _SLOW + timing.jitter
-    return "loss" if carriers or prompted_by or (late and resent) else "slow"
+    if carriers or (prompted and not any(packet.repeat == "repeat" for packet in resent)):
+        return "loss"
+    # Repeats are so close together that any answer follows one of them.
+    return "doubt" if resent else "slow"
 
 
 def _before_hello(facts: Facts) -> Wait | None:
     """A hello that was lost before the capture point shows only in its record numbers."""
     hello = facts.flights.get(Stage.HELLO)
-    if not hello or facts.timing.near(hello.side) or not _skips_numbers(facts, hello):
+    if not hello or facts.timing.near(hello.side):
         return None
     valid, delay = facts.ice.valid(hello.side), facts.timing.delay(hello.side)
     if valid and delay is not None:
@@ -160,39 +213,52 @@ def _before_hello(facts: Facts) -> Wait | None:
         due = responses[0].time
     else:
         return None
-    late = hello.start > due + facts.timing.slack
-    return Wait(hello, "loss", due, hello.start, hello.firsts, within=True) if late else None
+    skipped, cost = _skip(facts, hello), hello.start - due
+    if skipped < Skip.FROM_ONE or cost <= max(facts.timing.slack, 0.9 * (facts.timing.rtt or 0)):
+        return None
+    why: Why = "doubt" if skipped is Skip.FROM_ONE else "loss"
+    return Wait(hello, why, due, hello.start, hello.firsts, within=True)
 
 
-def _skips_numbers(facts: Facts, flight: SeenFlight) -> bool:
-    """Whether its plaintext records have higher numbers than what came before accounts for."""
+def _after_last(facts: Facts) -> Wait | None:
+    """Nothing answers DTLS 1.2's last Finished. A client that lacks it sends its own again."""
+    last, client = facts.flights.get(Stage.LAST), facts.flights.get(Stage.CLIENT)
+    if not (last and client) or facts.handshake.version == "1.3":
+        return None
+    use, timing = facts.first_use(client.side), facts.timing
+    due = last.end + (timing.delay(client.side) or 0) + timing.slack
+    asked = [p for p in client.retransmissions if p.time > due and not (use and use.time < p.time)]
+    again = [p for p in last.resent if asked and p.time >= asked[-1].time]
+    if not again or timing.near(client.side):
+        return None
+    # A client that was only slow to read the first copy goes on before the second can reach it.
+    if use and not timing.could_prompt(again[0], use):
+        return None
+    last.firsts[-1].lost = True
+    return Wait(last, "loss", last.end, again[0].time, [*last.firsts, *asked, again[0]])
+
+
+def _skip(facts: Facts, flight: SeenFlight) -> Skip:
     if Stage.RETRY in facts.flights and flight.side != facts.handshake.client:
-        return False  # A stateless server copies the client's numbers (RFC 6347 §4.2.1).
-    own = [packet for packet in facts.handshake.packets if packet.side == flight.side]
-    if facts.joined_late or any(packet.cut for packet in own):
+        return Skip.UNREADABLE  # A stateless server copies the client's numbers (RFC 6347 §4.2.1).
+    own = [f for f in facts.flights.values() if f.side == flight.side and f.stage < flight.stage]
+    before = [p.time for other in own for p in other.packets if p.time < flight.start]
+    return skip(facts, flight.firsts, max(before, default=-1))
+
+
+def _before_ready(facts: Facts, flight: SeenFlight) -> bool:
+    """Whether its receiver still lacked a valid or a nominated pair, as some stacks need."""
+    ice = facts.ice
+    if not ice.checks[1 - flight.side]:
         return False
-    seen = _plain_numbers(own)
-    top = max(_plain_numbers(flight.firsts), default=0)
-    earlier = [other for other in facts.flights.values() if other.side == flight.side]
-    bottom = max(
-        (
-            max(_plain_numbers(other.packets), default=-1)
-            for other in earlier
-            if other.stage < flight.stage
-        ),
-        default=-1,
-    )
-    return sum(bottom < number < top for number in seen) < top - bottom - 1
-
-
-def _plain_numbers(packets: list[SeenPacket]) -> set[int]:
-    return {r.raw.sequence or 0 for packet in packets for r in packet.records if not r.protected}
-
-
-def _before_own_check(facts: Facts, flight: SeenFlight) -> bool:
-    """Whether it reached its receiver before any of the receiver's own checks had succeeded."""
-    valid = facts.ice.valid(1 - flight.side)
-    return flight.start <= valid.time if valid else bool(facts.ice.checks[1 - flight.side])
+    nominations = [
+        check.success.time if side != flight.side else check.request.time
+        for side in (0, 1)
+        for check in ice.checks[side]
+        if check.success and has(check.request, Attribute.USE_CANDIDATE)
+    ]
+    valid = ice.valid(1 - flight.side)
+    return valid is None or flight.start <= max(valid.time, min(nominations, default=0))
 
 
 def _awaited_check(facts: Facts, answer: SeenFlight, delay: float) -> bool:

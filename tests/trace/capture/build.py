@@ -76,6 +76,13 @@ def nflog(packet):
     return bytes([family, 0, 0, 1]) + prefix + payload + bytes(-len(packet) % 4)
 
 
+def wifi(packet, control=b"\x08\x01", extra=b""):
+    """A data frame to the access point; `extra` follows the sequence number."""
+    return control + bytes(22) + extra + b"\xaa\xaa\x03\0\0\0" + ethertype(packet) + packet
+
+
+RADIOTAP = struct.pack("<BxHIB", 0, 9, 2, 0x10)
+"""With the flag for a frame that ends in its FCS."""
 TUNNEL = ("10.0.0.1", 9), ("10.0.0.2", 6081)
 ERSPAN = bytes(4) + b"\x10" + bytes(7)
 LINKS = {
@@ -96,6 +103,13 @@ LINKS = {
         RAW,
         lambda p: udp(b"\x08" + bytes(7) + ethernet(p), ("10.0.0.1", 9), ("10.0.0.2", 4789)),
     ),
+    "ppp-bare": (9, lambda p: pppoe(p)[20:]),
+    "sll-mpls": (113, lambda p: struct.pack("!HHH8xHI", 0, 1, 6, 0x8847, 0x110140) + p),
+    "802.11": (105, wifi),
+    "radiotap": (127, lambda p: RADIOTAP + wifi(p) + bytes(4)),
+    "radiotap-qos": (127, lambda p: RADIOTAP + wifi(p, b"\x88\x01", bytes(2)) + bytes(4)),
+    "radiotap-ht": (127, lambda p: RADIOTAP + wifi(p, b"\x88\x81", bytes(6)) + bytes(4)),
+    "gre-bridged": (RAW, lambda p: ip(b"\0\0\x65\x58" + ethernet(p), 47, *TUNNEL)),
     "nflog": (239, nflog),
     "gre": (RAW, lambda p: ip(b"\x20\0" + ethertype(p) + bytes(4) + p, 47, *TUNNEL)),
     "erspan": (RAW, lambda p: ip(b"\x10\0\x88\xbe" + ERSPAN + ethernet(p), 47, *TUNNEL)),

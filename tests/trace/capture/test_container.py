@@ -145,7 +145,7 @@ def test_too_many_interfaces(monkeypatch):
 
 
 def test_an_unknown_link_type_is_counted_and_named():
-    other = build.interface(127) + build.packet_block(b"radio", 0, index=1)
+    other = build.interface(147) + build.packet_block(b"radio", 0, index=1)
     capture = Capture(io.BytesIO(HEAD + other + BLOCKS[0]))
     assert [frame.number for frame in capture] == [2]
-    assert capture.warnings == ["link type 127 is not supported, so 1 of the frames were skipped"]
+    assert capture.warnings == ["link type 147 is not supported, so 1 of the frames were skipped"]

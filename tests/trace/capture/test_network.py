@@ -1,11 +1,13 @@
+import io
 import itertools
+import random
 import struct
 
 import pytest
 
 from tests.trace.capture import build
 from tests.trace.capture.build import A6, B6, A, B, check, pcap, read, udp
-from warp.trace.capture import fragments
+from warp.trace.capture import Capture, fragments
 
 BIG = bytes(range(256)) * 12
 FAMILIES = pytest.mark.parametrize("ends", [(A, B), (A6, B6)], ids=["ipv4", "ipv6"])
@@ -106,3 +108,19 @@ def test_pending_fragments_are_bounded(monkeypatch):
 def test_an_atomic_ipv6_fragment():
     header = struct.pack("!BxHI", 17, 0, 1)
     assert read(pcap([build.ip(header + build.udp_segment(BIG), 44, A6, B6)]))[0].payload == BIG
+
+
+def test_wifi_under_wpa_is_named():
+    frames = [build.wifi(udp(check()), b"\x08\x41"), b"\x80\0" + bytes(40)]
+    capture = Capture(io.BytesIO(pcap(frames, link=105)))
+    assert list(capture) == []
+    assert capture.warnings == ["1 of the 802.11 frames are encrypted; airdecap-ng decrypts them"]
+
+
+@pytest.mark.parametrize("name", build.LINKS)
+def test_no_damage_to_a_link_layer_raises(name):
+    link, wrap = build.LINKS[name]
+    packet, rng = wrap(udp(check())), random.Random(name)
+    places = [rng.randrange(len(packet) - len(check())) for _ in range(100)]
+    damaged = [packet[:at] + rng.randbytes(1) + packet[at + 1 :] for at in places]
+    assert read(pcap([*damaged, packet], link))[-1].payload == check()

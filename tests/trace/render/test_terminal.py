@@ -98,7 +98,7 @@ def test_of_many_calls_the_worst_are_shown():
     sessions[65] = replace(SESSION, setup=9.0)
     analysis = Analysis(sessions=tuple(sessions))
     text = printed(render.print_report, analysis)
-    assert re.findall(r"── Call (\d+) of 70", text) == ["1", "2", "3", "61", "66"]
+    assert re.findall(r"── Call (\d+) of 70", text) == ["61", "66", "1", "2", "3"]
     assert "… and 20 more" in text
     assert "70 calls (69 connected, 1 failed)" in text
     assert re.findall(r"── Call (\d+)", printed(render.print_report, analysis, calls=[9])) == ["9"]

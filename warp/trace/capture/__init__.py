@@ -2,23 +2,27 @@
 
     source -> container -> link -> network (fragments; tcp, framing) -> turn -> Frame
 
-Nothing is sorted, and only what TCP or IP reassembly absorbs is dropped as a duplicate.
+Nothing is sorted unless that is asked for, and only what TCP or IP reassembly absorbs is dropped
+as a duplicate.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from typing import BinaryIO
 
-from warp.trace.capture.container import MAX_KEYLOG_SIZE, CaptureError, Container
-from warp.trace.capture.link import LINK_TYPES, NOT_IP
+from warp.trace.capture.container import MAX_KEYLOG_SIZE, CaptureError, Container, RawFrame
+from warp.trace.capture.link import ENCRYPTED, LINK_TYPES
 from warp.trace.capture.network import IpReader
-from warp.trace.capture.source import open_source
+from warp.trace.capture.source import Source
 from warp.trace.capture.turn import Turn
 from warp.trace.model import Frame
 
 __all__ = ["Capture", "CaptureError"]
 
 _MAX_LINK_TYPES_NAMED = 8
+_DISORDER = 0.1
+"""Seconds. Interfaces and queues shuffle a capture by less, which the analysis puts right."""
 
 
 class Capture:
@@ -28,26 +32,53 @@ class Capture:
     iteration quietly and sets `damage`. `progress` is told how many bytes have been read.
     """
 
-    def __init__(self, file: BinaryIO, progress: Callable[[int], None] | None = None) -> None:
-        self._container = Container(open_source(file, progress))
+    def __init__(
+        self,
+        file: BinaryIO | Source,
+        progress: Callable[[int], None] | None = None,
+        *,
+        sort: bool = False,
+    ) -> None:
+        source = file if isinstance(file, Source) else Source(file, progress)
+        self._container = Container(source.read)
+        self._packets = _in_time_order(self._container) if sort else iter(self._container)
         self._found: list[Frame] = []
         self._network = IpReader(self._found)
         self._unknown_links: Counter[int] = Counter()
+        self._encrypted = 0
+        self.disorder: int | None = None
+        """The first frame that is much older than the one before it."""
 
     def __iter__(self) -> Iterator[Frame]:
-        found, receive, unwrap = self._found, self._network.receive, Turn().unwrap
-        for number, time, link_type, data, length in self._container:
+        unwrap = Turn().unwrap
+        for _ in self._read():
+            for frame in self._found:
+                yield frame if frame.payload >= b"\x80" else unwrap(frame)  # Most are media.
+        self._network.finish()
+        yield from map(unwrap, self._found)
+
+    def with_packets(self) -> Iterator[tuple[RawFrame, list[Frame]]]:
+        """Every packet as it was captured, with the datagrams that it completed."""
+        unwrap = Turn().unwrap
+        for packet in self._read():
+            yield packet, list(map(unwrap, self._found))
+
+    def _read(self) -> Iterator[RawFrame]:
+        clear, receive, previous = self._found.clear, self._network.receive, 0.0
+        for packet in self._packets:
+            number, time, link_type, data, length = packet
+            if time < previous - _DISORDER:
+                self.disorder = self.disorder or number
+            previous = time
             find_ip = LINK_TYPES.get(link_type)
             if find_ip is None:
                 self._unknown_links[link_type] += 1
-            elif (offset := find_ip(data)) != NOT_IP:
+            elif (offset := find_ip(data)) >= 0:
                 receive(number, time, data, offset, length)
-                for frame in found:
-                    yield frame if frame.payload >= b"\x80" else unwrap(frame)  # Most are media.
-                found.clear()
-        self._network.finish()
-        yield from map(unwrap, found)
-        found.clear()
+            elif offset == ENCRYPTED:
+                self._encrypted += 1
+            yield packet
+            clear()
 
     @property
     def frames_read(self) -> int:
@@ -75,6 +106,10 @@ class Capture:
             f"link type {link_type} is not supported, so {count} of the frames were skipped"
             for link_type, count in self._unknown_links.most_common(_MAX_LINK_TYPES_NAMED)
         ]
+        if self._encrypted:
+            warnings.append(
+                f"{self._encrypted} of the 802.11 frames are encrypted; airdecap-ng decrypts them"
+            )
         if self._container.secrets_dropped:
             warnings.append(f"embedded secrets beyond {MAX_KEYLOG_SIZE >> 20} MiB were ignored")
         if self._network.streams.evicted:
@@ -82,3 +117,13 @@ class Capture:
         if self._network.streams.saw_turn_over_tls:
             warnings.append("TURN over TLS (port 5349) is encrypted, and calls in it are not shown")
         return warnings
+
+
+def _in_time_order(packets: Iterable[RawFrame]) -> Iterator[RawFrame]:
+    """SQLite sorts in bounded memory, in a file that it deletes."""
+    import sqlite3
+
+    with closing(sqlite3.connect("")) as database:
+        database.execute("CREATE TABLE packets (number, time, link_type, data, length)")
+        database.executemany("INSERT INTO packets VALUES (?, ?, ?, ?, ?)", packets)
+        yield from database.execute("SELECT * FROM packets ORDER BY time, number")

@@ -1,13 +1,11 @@
 """Reads pcap and pcapng (draft-ietf-opsawg-pcap, -pcapng), numbering frames as Wireshark does."""
 
-import gzip
 import struct
-import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from warp import pcapng
-from warp.trace.capture.source import Read
+from warp.trace.capture.source import READ_ERRORS, Read
 
 MAX_RECORD_SIZE = 16 << 20
 MAX_INTERFACES = 1 << 16
@@ -39,7 +37,6 @@ _UNPACK_FIRST = {
     b"PK\x03\x04": "zip",
     b"\x1f\x8b": "gzip twice",
 }
-_READ_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
 
 
 class CaptureError(ValueError):
@@ -73,7 +70,7 @@ class Container:
             self._packets = self._open()
         except _Damage as damage:
             raise CaptureError(f"its header is unreadable: {damage}") from None
-        except _READ_ERRORS as error:
+        except READ_ERRORS as error:
             raise CaptureError(f"its gzip data is damaged: {error}") from None
 
     def __iter__(self) -> Iterator[RawFrame]:
@@ -83,7 +80,7 @@ class Container:
             self._stop(str(damage))
         except EOFError:
             self._stop("the gzip data is cut off")
-        except _READ_ERRORS as error:
+        except READ_ERRORS as error:
             self._stop(f"the gzip data is damaged ({error})")
 
     def _stop(self, reason: str) -> None:

@@ -1,21 +1,23 @@
 """Finds the IP header behind each link layer (draft-ietf-opsawg-pcaplinktype).
 
-Each function returns its offset, or `NOT_IP`. The offset may lie past the end of a cut frame.
+Each function returns its offset, or a negative number. It may lie past the end of a cut frame.
+Here are the common layers, for speed, and those that dpkt lacks. `foreign` has the rest.
 """
 
 from collections.abc import Callable
+from functools import cache, partial
 
-NOT_IP = -1
+NOT_IP, ENCRYPTED = -1, -2
+EXPORTED_PDU = 252
+"""The link type of the packets that `--export` adds."""
 MAX_TAGS = 8
-"""VLAN tags and MPLS labels before the IP header."""
+"""VLAN tags before the IP header."""
 
 _IP = {b"\x08\x00", b"\x86\xdd"}
 _VLAN = {b"\x81\x00", b"\x88\xa8", b"\x91\x00"}
-_MPLS = b"\x88\x47"
-_PPPOE = b"\x88\x64"
-_PPP_IP = {b"\x00\x21", b"\x00\x57"}
-_FAMILIES = {2, 10, 23, 24, 28, 30}
-"""AF_INET, and AF_INET6 as each system numbers it."""
+_FOREIGN = {b"\x88\x47", b"\x88\x64"}
+"""MPLS and PPPoE."""
+_GRE_SEQUENCE = 0x10
 _BRIDGED, _ERSPAN = b"\x65\x58", b"\x88\xbe"
 _NFLOG_PAYLOAD = b"\x09\x00"
 _PKTAP = (149, 258)
@@ -30,22 +32,24 @@ def _behind_tags(data: bytes, kind: bytes, offset: int) -> int:
     for _ in range(MAX_TAGS + 1):
         if kind in _IP:
             return offset
-        if kind in _VLAN:
-            kind = data[offset + 2 : offset + 4]
-        elif kind == _MPLS and len(data) > offset + 2:
-            if data[offset + 2] & 1:  # The bottom of the stack (RFC 3032 §2.1).
-                return offset + 4
-        elif kind == _PPPOE and data[offset + 6 : offset + 8] in _PPP_IP:
-            return offset + 8
-        else:
+        if kind in _FOREIGN:
+            return _by_dpkt("ethernet", bytes(12) + kind + data[offset:], offset - 14)
+        if kind not in _VLAN:
             break
-        offset += 4
+        kind, offset = data[offset + 2 : offset + 4], offset + 4
     return NOT_IP
 
 
-def _loopback(data: bytes) -> int:
-    """The family is in the byte order of the machine that captured it."""
-    return 4 if len(data) > 4 and data[0] | data[3] in _FAMILIES else NOT_IP
+def _by_dpkt(layer: str, data: bytes, start: int = 0) -> int:
+    offset = _finders()[layer](data)
+    return offset if offset < 0 else start + offset
+
+
+@cache
+def _finders() -> dict[str, Callable[[bytes], int]]:
+    from warp.trace.capture.foreign import FINDERS
+
+    return FINDERS
 
 
 def _raw(_: bytes) -> int:
@@ -60,11 +64,6 @@ def _linux_cooked_2(data: bytes) -> int:
     return _behind_tags(data, data[:2], 20)
 
 
-def _ppp(data: bytes) -> int:
-    offset = 2 if data.startswith(b"\xff\x03") else 0
-    return offset + 2 if data[offset : offset + 2] in _PPP_IP else NOT_IP
-
-
 def _nflog(data: bytes) -> int:
     """What iptables' NFLOG target gives: padded attributes, from a little-endian host."""
     offset = 4
@@ -76,12 +75,10 @@ def _nflog(data: bytes) -> int:
 
 
 def gre(data: bytes, start: int) -> int:
-    """With IP, Ethernet or a switch's mirrored frames (ERSPAN I and II) inside (RFC 2890 §2)."""
-    flags, kind = data[start], data[start + 2 : start + 4]
-    offset = start + 4 + 4 * (flags & 0xB0).bit_count()
-    if kind == _ERSPAN:
-        return ethernet(data, offset + (8 if flags & 0x10 else 0))
-    return ethernet(data, offset) if kind == _BRIDGED else _behind_tags(data, kind, offset)
+    """dpkt lacks a switch's mirrored frames: ERSPAN I, and II, which has a sequence number."""
+    if data[start + 2 : start + 4] == _ERSPAN:
+        return ethernet(data, start + (16 if data[start] & _GRE_SEQUENCE else 4))
+    return _by_dpkt("gre", data[start:], start)
 
 
 def geneve(data: bytes, start: int) -> int:
@@ -97,21 +94,24 @@ def _pktap(data: bytes) -> int:
     size, link_type = int.from_bytes(data[:4], "little"), int.from_bytes(data[8:12], "little")
     inner = None if link_type in _PKTAP else LINK_TYPES.get(link_type)
     offset = inner(data[size:]) if inner else NOT_IP
-    return NOT_IP if offset == NOT_IP else size + offset
+    return offset if offset < 0 else size + offset
 
 
 LINK_TYPES: dict[int, Callable[[bytes], int]] = {
-    0: _loopback,
+    0: partial(_by_dpkt, "loopback"),
     1: ethernet,
-    9: _ppp,
+    9: partial(_by_dpkt, "ppp"),
     12: _raw,
     14: _raw,
     101: _raw,
-    108: _loopback,
+    105: partial(_by_dpkt, "802.11"),
+    108: partial(_by_dpkt, "loopback"),
     113: _linux_cooked,
+    127: partial(_by_dpkt, "radiotap"),
     228: _raw,
     229: _raw,
     239: _nflog,
+    EXPORTED_PDU: lambda _: NOT_IP,
     276: _linux_cooked_2,
     **dict.fromkeys(_PKTAP, _pktap),
 }

@@ -107,7 +107,7 @@ class IpReader:
             self._fragment(piece, identifier, position & 0xFFF8, position & 1, depth)
         elif protocol in _IP_IN_IP:
             self._ip(data, start, end, depth + 1)
-        elif protocol == _GRE and (inner := link.gre(data, start)) != link.NOT_IP:
+        elif protocol == _GRE and (inner := link.gre(data, start)) >= 0:
             self._ip(data, inner, end, depth + 1)
 
     def _tcp(self, addresses: bytes, data: bytes, start: int, end: int) -> None:

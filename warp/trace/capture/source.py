@@ -2,12 +2,16 @@
 
 import gzip
 import io
+import zlib
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
 Read = Callable[[int], bytes]
 """Returns that many bytes, or fewer at the end."""
 
+READ_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
+
+_HEAD_SIZE = 16
 _GZIP = b"\x1f\x8b"
 _BUFFER_SIZE = 1 << 18
 
@@ -35,10 +39,20 @@ class _Counted(io.RawIOBase):
         return len(data)
 
 
-def open_source(file: BinaryIO, progress: Callable[[int], None] | None) -> Read:
+class Source:
     """`progress` is told how many bytes of `file` have been read."""
-    head = file.read(1) + file.read(1)  # An unbuffered pipe may give less than is asked for.
-    raw = _Counted(head, file, progress)
-    if head == _GZIP:
-        return gzip.GzipFile(fileobj=raw, mode="rb").read
-    return io.BufferedReader(raw, _BUFFER_SIZE).read
+
+    def __init__(self, file: BinaryIO, progress: Callable[[int], None] | None = None) -> None:
+        # An unbuffered pipe may give less than is asked for.
+        head = b"".join(file.read(1) for _ in range(_HEAD_SIZE))
+        raw = _Counted(head, file, progress)
+        self._reader = (
+            gzip.GzipFile(fileobj=raw, mode="rb")
+            if head.startswith(_GZIP)
+            else io.BufferedReader(raw, _BUFFER_SIZE)
+        )
+        self.read: Read = self._reader.read
+
+    def head(self) -> bytes:
+        """The first bytes, which stay to be read. It may raise as `read` does."""
+        return self._reader.peek(_HEAD_SIZE)

@@ -72,7 +72,7 @@ class _Stream:
             if seen >= segment.length:
                 continue
             # What waited behind a hole could be read only when the hole was filled.
-            if segment.number > self._last.number:
+            if (segment.time, segment.number) > (self._last.time, self._last.number):
                 self._last = segment._replace(payload=b"")
             fresh = self._last._replace(
                 payload=segment.payload[seen:], length=segment.length - seen

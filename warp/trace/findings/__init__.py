@@ -6,6 +6,7 @@ answer is no finding of its own.
 
 from warp.trace.facts import Facts
 from warp.trace.findings import dtls, ice, notes, sctp
+from warp.trace.legs import Legs
 from warp.trace.model import Finding
 from warp.trace.progress import Progress
 from warp.trace.waits import Wait
@@ -13,15 +14,16 @@ from warp.trace.waits import Wait
 _ORDER = ("error", "warning", "info")
 
 
-def diagnose(facts: Facts, progress: Progress, waits: list[Wait]) -> list[Finding]:
+def diagnose(facts: Facts, progress: Progress, waits: list[Wait], legs: Legs) -> list[Finding]:
     """The gravest first."""
     found = list(ice.faults(facts, progress))
     ice_failed = _has_error(found)
     found += dtls.refusals(facts, progress)
     if not _has_error(found):
         found += dtls.stalls(facts, progress)
-    if not _has_error(found):
+    if not any(f.severity == "error" or f.code == "handshake-unanswered" for f in found):
         found += sctp.faults(facts)
+        found += sctp.delays(facts, legs)
     if not ice_failed:
         found += dtls.delays(facts, waits)
     found += ice.delays(facts)

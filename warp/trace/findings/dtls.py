@@ -8,11 +8,12 @@ from warp.trace.findings.ice import check_loss
 from warp.trace.findings.size import black_hole, shrunk
 from warp.trace.flights import SeenFlight, Stage
 from warp.trace.ice import SIDES
-from warp.trace.model import MIN_RTT, Finding, Severity
+from warp.trace.model import LOSS_OR_PEER, MIN_RTT, Finding, Severity
 from warp.trace.packets import SeenPacket
 from warp.trace.progress import Progress, alerts, at_once
 from warp.trace.records import SeenRecord
-from warp.trace.waits import Wait, early_retransmissions, unanswered
+from warp.trace.waits import Wait, astray, early_retransmissions, heard_finished, unanswered
+from warp.wire import format_address
 
 _NOTABLE = 0.1
 """Seconds that a slow peer must cost to be worth a finding."""
@@ -58,6 +59,7 @@ def refusals(facts: Facts, progress: Progress) -> Iterator[Finding]:
 def stalls(facts: Facts, progress: Progress) -> Iterator[Finding]:
     """For a handshake that neither ended nor was refused."""
     if progress.complete:
+        yield from _finished_unanswered(facts)
         return
     if not facts.saw_handshake:
         yield from _not_started(facts, progress)
@@ -71,7 +73,9 @@ def stalls(facts: Facts, progress: Progress) -> Iterator[Finding]:
     failed = facts.gave_up(flight.start)
     if not failed and facts.end - flight.start <= 2 * (facts.timing.rtt or 0):
         return  # A hasty timer resends before any answer is due.
-    if finding := black_hole(facts, flight, "error" if failed else "warning"):
+    if (asked := astray(facts, flight)) and not flight.broken:
+        yield _wrong_pair(facts, flight, asked, "error" if failed else "warning", None)
+    elif finding := black_hole(facts, flight, "error" if failed else "warning"):
         yield finding
         if failed and finding.severity != "error":
             yield next(_stall(facts, flight))
@@ -87,12 +91,16 @@ def delays(facts: Facts, waits: list[Wait]) -> Iterator[Finding]:
     for wait in waits:
         if wait.why == "loss":
             yield shrunk(facts, wait) or _loss(facts, wait)
+        elif wait.why == "doubt" and wait.cost >= _NOTABLE and not facts.cut:
+            yield shrunk(facts, wait) or _doubt(facts, wait)
+        elif wait.why == "astray" and (asked := astray(facts, wait.flight)):
+            yield _wrong_pair(facts, wait.flight, asked, "warning", wait.cost)
         elif wait.why == "unready":
             side = 1 - wait.flight.side
             missed = [check.request for check in unanswered(facts, side)]
             yield check_loss(facts, side, [p for p in missed if p.time < wait.end], wait.cost)
         elif wait.why == "ignored":
-            yield _ignored(facts, wait)
+            yield shrunk(facts, wait) or _ignored(facts, wait)
         elif wait.why == "slow" and wait.cost >= _NOTABLE and wait.flight.stage < Stage.LAST:
             yield _slow(facts, wait)
     yield from _late_start(facts)
@@ -127,6 +135,7 @@ def _late_start(facts: Facts) -> Iterator[Finding]:
             "pair that works.",
             frames([valid, hello.firsts[0]]),
             cost=cost,
+            suspects=("peer",),
         )
 
 
@@ -159,10 +168,12 @@ def _alert(facts: Facts, packet: SeenPacket, record: SeenRecord) -> Finding:
         advice = _ALERT_ADVICE.get(record.alert, "Look in that side's log for what it objected to.")
         return Finding("handshake-alert", "error", message, advice, evidence)
     what = "an encrypted record the size of an alert" if record.unified else "an encrypted alert"
-    advice = (
-        "At this point the usual cause is a certificate that does not match a=fingerprint. "
-        "A key log (--keylog) shows the alert itself."
-    )
+    advice = "At this point the usual cause is a certificate that does not match a=fingerprint. "
+    others = [facts.who(each) for each in SIDES if not facts.ice.is_libwebrtc(each)]
+    if others:
+        advice += f"A key log from {' or '.join(others)} (--keylog) shows the alert itself."
+    else:
+        advice += "Compare the fingerprints in chrome://webrtc-internals on the two sides."
     return Finding(
         "handshake-alert",
         "error",
@@ -184,7 +195,7 @@ def _abrupt_end(facts: Facts) -> Iterator[Finding]:
         elif facts.ice and at_once(facts, packet) and not facts.first_use(packet.side):
             yield Finding(
                 "closed-at-once",
-                "warning",
+                "error",
                 f"{who} closed straight after the handshake, before it had sent any data or media.",
                 "Some stacks verify a=fingerprint only then. " + _CHECK_FINGERPRINT,
                 frames([packet]),
@@ -202,7 +213,7 @@ def _not_started(facts: Facts, progress: Progress) -> Iterator[Finding]:
     opening = any(
         len(c) > 1 and c[1].request.time - c[0].request.time < 0.5 for c in facts.ice.checks
     )
-    fresh = opening or all(d and d.transport.setup != "active" for d in facts.sdp)
+    fresh = opening or all(d and d.transport.setup in ("actpass", "passive") for d in facts.sdp)
     fresh = fresh and not facts.call.follows
     yield Finding(
         "dtls-not-started",
@@ -223,7 +234,7 @@ def _not_started(facts: Facts, progress: Progress) -> Iterator[Finding]:
 def _stall(facts: Facts, flight: SeenFlight) -> Iterator[Finding]:
     sender, receiver = facts.who(flight.side), facts.who(1 - flight.side)
     tries = counted(1 + len(flight.retransmissions), "transmission")
-    arrived = facts.timing.near(1 - flight.side) and not flight.broken
+    arrived = facts.timing.near(1 - flight.side) and not flight.broken and not flight.cut
     if flight.broken:
         message = f"Part of {sender}'s {flight.name} never came, in {tries}."
     elif arrived:
@@ -243,51 +254,109 @@ def _stall(facts: Facts, flight: SeenFlight) -> Iterator[Finding]:
         advice,
         frames(flight.packets),
         cost=facts.end - flight.end,
+        suspects=("peer",) if arrived else LOSS_OR_PEER,
     )
-    if flight.resent and not arrived:
+    if flight.resent and not (arrived or flight.cut):
         yield _unanswered(facts, flight)
 
 
-def _unanswered(facts: Facts, flight: SeenFlight) -> Finding:
-    message = (
-        f"{sentence(facts.who(flight.side))} had to send its {flight.name} again: "
-        "it or its answer is being lost."
+def _finished_unanswered(facts: Facts) -> Iterator[Finding]:
+    """A DTLS 1.3 client is done once it has sent its Finished. The server has yet to accept it."""
+    client, timing = facts.flights.get(Stage.CLIENT), facts.timing
+    if not client or facts.handshake.version != "1.3" or Stage.LAST in facts.flights:
+        return
+    overdue = facts.end - client.end > 2 * (timing.rtt or 0) + max(timing.slack, _NOTABLE)
+    if len(facts.senders) < 2 or not client.resent or not overdue or heard_finished(facts):
+        return
+    if facts.cut or facts.joined_late:
+        return
+    server, arrived = facts.who(1 - client.side), timing.near(1 - client.side)
+    yield Finding(
+        "handshake-unanswered",
+        "error"
+        if facts.gave_up(client.end) and not facts.first_use(1 - client.side)
+        else "warning",
+        f"{sentence(server)} never acknowledged the Finished, sent "
+        f"{counted(len(client.packets), 'time')}: it refused the certificate in silence"
+        + ("." if arrived else ", or every copy was lost."),
+        f"{sentence(server)}'s log tells. {_CHECK_FINGERPRINT}",
+        frames(client.packets),
+        "inferred",
+        suspects=("peer",) if arrived else ("peer", "loss"),
     )
+
+
+def _wrong_pair(
+    facts: Facts, flight: SeenFlight, asked: SeenFlight, severity: Severity, cost: float | None
+) -> Finding:
+    sent, came = flight.firsts[0].frame, asked.firsts[0].frame
+    if sent.destination != came.source:
+        way, used, due = ("to", "from"), sent.destination, came.source
+    else:
+        way, used, due = ("from", "to"), sent.source, came.destination
     return Finding(
-        "handshake-loss",
+        "wrong-pair",
+        severity,
+        f"{sentence(facts.who(flight.side))} sent its {flight.name} {way[0]} "
+        f"{format_address(used)}, another pair than that of the {asked.name}, which came {way[1]} "
+        f"{format_address(due)}. "
+        + (f"That cost {duration(cost)}." if cost else "It was never answered."),
+        "Until a pair is nominated, answer DTLS on the pair that it came on. Some stacks read no "
+        "other.",
+        frames([*asked.firsts, *flight.packets]),
+        cost=cost,
+        suspects=("peer",),
+    )
+
+
+def _unanswered(facts: Facts, flight: SeenFlight) -> Finding:
+    return Finding(
+        "late-answer",
         "warning",
-        message,
-        _loss_advice(facts),
+        f"{sentence(facts.who(flight.side))} had to send its {flight.name} again: it or its answer "
+        "is being lost, or the other side is not answering.",
+        f"A capture at {facts.who(1 - flight.side)} tells which.",
         frames(flight.packets),
         "inferred",
+        suspects=LOSS_OR_PEER,
     )
 
 
 def _loss(facts: Facts, wait: Wait) -> Finding:
     flight = wait.flight
     owned = f"{facts.who(flight.side)}'s {flight.name}"
-    if wait.within:
+    if wait.within and wait.start >= flight.start:
         message = f"Part of {owned} was lost, and had to be sent again"
-    elif facts.timing.near(1 - flight.side):
-        message = (
-            f"{sentence(owned)} passed the capture point, but was answered only when sent again"
-        )
-    elif flight.stage is Stage.HELLO and facts.ice and not facts.sped:
-        message = (
-            f"{sentence(owned)} had to be sent again: it or its answer was lost, or it came "
-            "before the peer was ready"
-        )
+    elif wait.within or flight.stage is Stage.LAST:
+        message = f"{sentence(owned)} was lost, and had to be sent again"
     else:
         message = f"{sentence(owned)}, or the answer to it, was lost and had to be sent again"
-    message += f". That cost {duration(wait.cost)}."
     return Finding(
         "handshake-loss",
         "warning",
-        message,
+        f"{message}. That cost {duration(wait.cost)}.",
         _loss_advice(facts),
         frames(wait.packets),
         "inferred",
         wait.cost,
+        ("loss",),
+    )
+
+
+def _doubt(facts: Facts, wait: Wait) -> Finding:
+    flight = wait.flight
+    side = flight.side if wait.within else 1 - flight.side
+    what = f"{facts.who(flight.side)}'s {flight.name}"
+    what = f"{sentence(what)} was whole" if wait.within else f"The answer to {what} came"
+    return Finding(
+        "late-answer",
+        "warning",
+        f"{what} {duration(wait.cost)} late: a datagram was lost, or {facts.who(side)} was slow.",
+        f"A capture at {facts.who(side)} tells which: it shows when that side sent and received.",
+        frames(wait.packets),
+        "inferred",
+        wait.cost,
+        LOSS_OR_PEER,
     )
 
 
@@ -298,17 +367,29 @@ def _loss_advice(facts: Facts) -> str:
 
 
 def _ignored(facts: Facts, wait: Wait) -> Finding:
-    flight = wait.flight
+    flight, receiver = wait.flight, facts.who(1 - wait.flight.side)
+    arrived = facts.timing.near(1 - flight.side)
+    advice = (
+        "The receiver should keep DTLS that arrives before its own ICE is done; Firefox and Pion "
+        "drop it. The sender can send its hello again when it answers a check."
+    )
+    if arrived:
+        message = f"The {flight.name} reached {receiver}, but was answered only when sent again"
+    else:
+        message = (
+            f"The {flight.name} was answered only when sent again: it came before {receiver} had "
+            "finished ICE and was ignored, or it was lost"
+        )
+        advice = f"A capture at {receiver} shows whether the first one arrived. {advice}"
     return Finding(
         "flight-ignored",
         "warning",
-        f"The {flight.name} reached {facts.who(1 - flight.side)} before that side's own check had "
-        f"succeeded, and was answered only when sent again. That cost {duration(wait.cost)}.",
-        "The receiver should keep DTLS that arrives early; Firefox drops it. The sender can send "
-        "its hello again when it first answers a check.",
+        f"{message}. That cost {duration(wait.cost)}.",
+        advice,
         frames(wait.packets),
         "inferred",
         wait.cost,
+        ("peer",) if arrived else ("peer", "loss"),
     )
 
 
@@ -327,4 +408,5 @@ def _slow(facts: Facts, wait: Wait) -> Finding:
         frames(wait.packets),
         "observed" if facts.timing.near(side) else "inferred",
         wait.cost,
+        ("peer",),
     )

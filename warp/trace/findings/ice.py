@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from warp.trace.facts import Facts, counted, duration, frames, sentence
+from warp.trace.findings.size import large_messages
 from warp.trace.ice import SIDES, error_code
-from warp.trace.model import Finding, Severity
+from warp.trace.model import LOSS_OR_PEER, Finding, Severity
 from warp.trace.packets import SeenPacket
 from warp.trace.progress import Progress, heard_peer
 from warp.trace.waits import missed_checks, unanswered
@@ -14,6 +15,7 @@ _ROLE_CONFLICT = 487
 _BAD_CREDENTIALS = (400, 401, 430, 431, 432)
 """RFC 8489 §9.1.3, and the codes of RFC 3489 that some stacks still send."""
 _WORRYING = 1.0
+_LARGE_CHECK = 700
 _EAGER_CHECKS = 8
 """An agent that has a working pair sends fewer than this in its first seconds."""
 _CHECK_CREDENTIALS = (
@@ -130,20 +132,30 @@ def _silence(facts: Facts, side: int) -> Finding | None:
     waited = facts.end - requests[0].time
     if waited < _WORRYING:
         return None
+    severity: Severity = "error" if facts.gave_up(requests[0].time) else "warning"
+    if finding := large_messages(facts, side, severity):
+        return finding
     pairs = len({request.pair for request in requests})
     silent = 1 - side not in facts.senders
     message = (
         f"{sentence(facts.who(side))} sent checks on {counted(pairs, 'pair')} for "
-        f"{duration(waited)}, and none was answered"
-        + (". Nothing at all came from the other side." if silent else ".")
+        f"{duration(waited)}, and none was answered."
     )
+    if silent:
+        message += " Nothing at all came from the other side."
+    elif ice.successes[side]:
+        message = f"ICE worked one way only. {message} It did answer those that it received."
     advice = (
         "Check that the candidates are reachable and that UDP is open both ways, or add a TURN "
         "server. A capture at the other end shows which direction is blocked. An agent may also "
         "drop checks with wrong credentials in silence."
     )
-    severity: Severity = "error" if facts.gave_up(requests[0].time) else "warning"
-    return Finding("ice-no-response", severity, message, advice, frames(requests))
+    suspects = LOSS_OR_PEER
+    if (smallest := min(request.frame.length for request in requests)) > _LARGE_CHECK:
+        advice += f" Each had {smallest:,} bytes or more: a call without SPED rules out the MTU."
+        suspects += ("size",)
+    numbers = frames(requests)
+    return Finding("ice-no-response", severity, message, advice, numbers, suspects=suspects)
 
 
 def _deaf(facts: Facts, side: int) -> Finding | None:
@@ -177,9 +189,10 @@ def check_loss(facts: Facts, side: int, missed: list[SeenPacket], cost: float) -
         "warning",
         f"{counted(len(missed), 'early check')} from {facts.who(side)} got no response, which "
         f"held up the handshake for {duration(cost)}.",
-        "Loss, a NAT that was not open yet, or a peer that had no description yet. "
-        "A shorter interval between checks makes each cost less.",
+        "Loss, a NAT that was not open yet, or a peer that had no description yet: a capture at "
+        "the other end tells which. A shorter interval between checks makes each cost less.",
         frames(missed),
         "inferred",
         cost,
+        LOSS_OR_PEER,
     )

@@ -92,6 +92,17 @@ def about_features(facts: Facts) -> Iterator[Finding]:
     rtt, flights = facts.timing.rtt, facts.flights
     if retry := flights.get(Stage.RETRY):
         yield _retry(facts, frames(retry.firsts))
+    early = [segment.packet for segment in facts.association.segments if segment.early]
+    if early and facts.handshake.zero_rtt is False:
+        yield Finding(
+            "zero-rtt-declined",
+            "warning",
+            "The server declined the client's 0-RTT data, which had to wait for the handshake.",
+            "The key may have expired or been used before, or the server has 0-RTT turned off.",
+            frames(early),
+            cost=rtt,
+            suspects=("peer",),
+        )
     if facts.ice and facts.sped is False:
         yield Finding(
             "sped-not-negotiated",
@@ -156,9 +167,8 @@ def _lacking(facts: Facts, support: list[bool | None]) -> str:
 def _no_snap(facts: Facts) -> Finding:
     association = facts.association
     sections = [data_section(description) for description in facts.sdp]
-    inits = [section.init if section else None for section in sections]
     why = _lacking(facts, [has_init(section) for section in sections])
-    if inits[0] and inits[0] == inits[1]:
+    if facts.sctp_init_echoed:
         why = " (the answer only echoes the offer's a=sctp-init)"
     packets = [segment.packet for segment in association.segments[:1]] or facts.packets[:1]
     known = association.readable or facts.snap_in_sdp is False

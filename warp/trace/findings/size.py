@@ -2,9 +2,9 @@
 
 import itertools
 
-from warp.trace.facts import Facts, duration, frames
+from warp.trace.facts import Facts, duration, frames, sentence
 from warp.trace.flights import BURST, SeenFlight, Stage
-from warp.trace.model import Finding, Severity
+from warp.trace.model import Finding, Severity, Suspect
 from warp.trace.packets import SeenPacket
 from warp.trace.waits import Wait, unanswered
 
@@ -13,7 +13,7 @@ _LARGE = 700
 _TRIES = 3
 """Random loss seldom hits the same part, and only it, this many times."""
 _CHECK_TRIES = 8
-_ADVICE = (
+MTU_ADVICE = (
     "Lower the DTLS MTU, or repair the path's: look for a tunnel or VPN, and for blocked IP "
     "fragments or ICMP. A classical key share and an ECDSA certificate make flights smaller."
 )
@@ -30,12 +30,50 @@ def black_hole(facts: Facts, flight: SeenFlight, severity: Severity) -> Finding 
         message += (
             " The path may drop large datagrams, or all DTLS; or the peer may be ignoring it."
         )
-        numbers = frames(flight.packets)
-        return Finding("mtu-black-hole", "warning", message, _ADVICE, numbers, "inferred")
+        return _finding("warning", message, flight.packets, suspects=("size", "loss", "peer"))
     message = f"The path seems to drop large datagrams. {message}"
     for packet in flight.packets:
         packet.lost = not flight.broken and packet.frame.length >= max(_LARGE, _largest(flight))
-    return Finding("mtu-black-hole", severity, message, _ADVICE, frames(flight.packets), "inferred")
+    return _finding(severity, message, flight.packets)
+
+
+def large_messages(facts: Facts, side: int, severity: Severity) -> Finding | None:
+    """For a side whose checks get no response. SPED makes both large, if a flight is pending."""
+    own = [request for check in facts.ice.checks[side] for request in check.requests]
+    for flight in facts.flights.values():
+        carried = [packet for packet in flight.packets if packet.embedded]
+        sizes = {packet.dtls_size for packet in carried}
+        if flight.side == side or len(carried) < _TRIES or len(sizes) > 1:
+            continue
+        # SPED takes a flight's datagrams in turn, yet only one of them ever came in STUN.
+        others = [packet.dtls_size for packet in flight.firsts if packet.dtls_size not in sizes]
+        if (size := max([flight.hole, *others])) > max(_LARGE, carried[0].dtls_size):
+            return _finding(
+                severity,
+                f"The path seems to drop large datagrams. {sentence(facts.who(flight.side))}'s "
+                f"STUN messages came when they held the small part of its {flight.name}, and "
+                f"never with the other, of {size:,} bytes. No response was among them.",
+                carried,
+            )
+    if facts.ice.successes[side] and (size := min(p.frame.length for p in own)) > _LARGE:
+        message = (
+            f"The path seems to drop large datagrams. No check of {facts.who(side)} was answered, "
+            f"and each had {size:,} bytes or more. The other side's arrived."
+        )
+        return _finding(severity, message, own, suspects=("size", "loss"))
+    return None
+
+
+def _finding(
+    severity: Severity,
+    message: str,
+    packets: list[SeenPacket],
+    cost: float | None = None,
+    suspects: tuple[Suspect, ...] = ("size",),
+) -> Finding:
+    advice = MTU_ADVICE + " A capture at the other end shows what arrives." * (len(suspects) > 1)
+    numbers = frames(packets)
+    return Finding("mtu-black-hole", severity, message, advice, numbers, "inferred", cost, suspects)
 
 
 def _only_checks_crossed(facts: Facts, flight: SeenFlight) -> bool:
@@ -47,9 +85,10 @@ def _only_checks_crossed(facts: Facts, flight: SeenFlight) -> bool:
 def shrunk(facts: Facts, wait: Wait) -> Finding | None:
     """For a flight that got through only once its sender had cut it smaller."""
     flight = wait.flight
-    packets = [packet for packet in flight.packets if packet.time <= wait.end + BURST]
-    starts = [packet.time for packet in flight.retransmissions if packet.time <= wait.end + BURST]
-    if len(starts) < 2 or facts.sped:
+    until = wait.end + BURST - (0 if wait.within else facts.timing.delay(1 - flight.side) or 0)
+    packets = [packet for packet in flight.packets if packet.time <= until + BURST]
+    starts = [packet.time for packet in flight.retransmissions if packet.time <= until]
+    if len(starts) < 2 or facts.sped or (not wait.within and facts.timing.near(1 - flight.side)):
         return None
     before = [packet for packet in packets if packet.time < starts[-1] - BURST]
     small = max(packet.frame.length for packet in packets if packet not in before)
@@ -63,9 +102,7 @@ def shrunk(facts: Facts, wait: Wait) -> Finding | None:
         f"The {flight.name} got through only when {facts.who(flight.side)} had cut it into "
         f"datagrams of at most {small:,} bytes. That cost {duration(wait.cost)}."
     )
-    return Finding(
-        "mtu-black-hole", "warning", message, _ADVICE, frames(packets), "inferred", wait.cost
-    )
+    return _finding("warning", message, packets, wait.cost)
 
 
 def _refragmented(flight: SeenFlight) -> bool:

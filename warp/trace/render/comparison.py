@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from warp.trace.model import Session
+from warp.trace.budget import DCEP, SCTP
+from warp.trace.model import MIN_RTT, Finding, Session
 from warp.trace.render import words
 
 _NOISE = 0.1
@@ -32,13 +33,58 @@ def headline(first: Side, second: Side) -> str:
     if a.outcome != "connected" or b.outcome != "connected" or a.setup is None or b.setup is None:
         said = {"connected": "connected", "failed": "failed", "incomplete": "is incomplete"}
         return f"{first.name} {said[a.outcome]}; {second.name} {said[b.outcome]}."
-    text = f"{second.name} sets up as fast as {first.name}"
-    if round(gap := b.setup - a.setup, 4):
-        speed = "slower" if gap > 0 else "faster"
-        text = f"{second.name} sets up {words.duration(abs(gap))} {speed} than {first.name}"
-    if a.round_trips is not None and b.round_trips is not None:
-        text += f": {words.plural(b.round_trips, 'round trip')} against {round(a.round_trips, 1):g}"
+    verb, x, y = _shared_milestone(a, b)
+    text = f"{second.name} {verb} as fast as {first.name}"
+    if x is not None and y is not None and round(y - x, 4):
+        speed = "slower" if y > x else "faster"
+        text = f"{second.name} {verb} {words.duration(abs(y - x))} {speed} than {first.name}"
+    before, after = _in_round_trips(a, x), _in_round_trips(b, y)
+    if before is not None and after is not None:
+        text += f": {words.plural(after, 'round trip')} against {before:g}"
+    if _paths_differ(a, b):
+        text += f", on a path of {words.duration(b.rtt)} against {words.duration(a.rtt)}"
     return text + "."
+
+
+def caveats(first: Side, second: Side) -> Iterator[Finding]:
+    a, b = first.session, second.session
+    if len({session.steps[0].sender for session in (a, b) if session.steps}) > 1:
+        yield Finding(
+            "different-starts",
+            "info",
+            "One capture starts as a packet leaves, the other as one arrives, half a round trip "
+            "after it left. The changes in time are off by that much.",
+            "Capture both calls at the same side.",
+            evidence="inferred",
+        )
+    if _paths_differ(a, b):
+        yield Finding(
+            "different-paths",
+            "info",
+            f"The RTT is {words.duration(a.rtt)} in {first.name}, and {words.duration(b.rtt)} in "
+            f"{second.name}.",
+            "Compare the round trips, not the times.",
+        )
+
+
+def _paths_differ(a: Session, b: Session) -> bool:
+    if a.rtt is None or b.rtt is None:
+        return False
+    return abs(a.rtt - b.rtt) > max(_NOISE * min(a.rtt, b.rtt), MIN_RTT / 2)
+
+
+def _shared_milestone(a: Session, b: Session) -> tuple[str, float | None, float | None]:
+    """The furthest that both captures show. Keys show more of a call, but make it no slower."""
+    if a.sctp_done is not None and b.sctp_done is not None:
+        both = a.decrypted and b.decrypted
+        return ("sets up", a.setup, b.setup) if both else ("sets up", a.sctp_done, b.sctp_done)
+    later = any(phase.label in (SCTP, DCEP) for session in (a, b) for phase in session.budget)
+    return ("completes DTLS", a.dtls_done, b.dtls_done) if later else ("sets up", a.setup, b.setup)
+
+
+def _in_round_trips(session: Session, time: float | None) -> float | None:
+    rtt = words.usable_rtt(session)
+    return round(time / rtt, 1) if time is not None and rtt else None
 
 
 def rows(first: Session, second: Session) -> Iterator[Row]:
@@ -51,7 +97,11 @@ def rows(first: Session, second: Session) -> Iterator[Row]:
     for (label, x), (_, y) in zip(_times(first), _times(second), strict=True):
         if x is not None or y is not None:
             yield _measured(label, x, y, words.duration, noise)
-    yield _measured("round trips", first.round_trips, second.round_trips, "{:.1f}".format, _NOISE)
+    verb, x, y = _shared_milestone(first, second)
+    if verb == "sets up":
+        yield _measured("set-up", x, y, words.duration, noise)
+    counts = _in_round_trips(first, x), _in_round_trips(second, y)
+    yield _measured("round trips", *counts, "{:.1f}".format, _NOISE)
 
 
 def _times(session: Session) -> Iterator[tuple[str, float | None]]:
@@ -59,7 +109,6 @@ def _times(session: Session) -> Iterator[tuple[str, float | None]]:
     yield "DTLS complete", session.dtls_done
     yield "messages both ways", _later(*(peer.first_message for peer in session.peers))
     yield "media both ways", _later(*(peer.first_media for peer in session.peers))
-    yield "set-up", session.setup if session.outcome == "connected" else None
 
 
 def _later(a: float | None, b: float | None) -> float | None:

@@ -15,7 +15,7 @@ from warp.trace.render.scale import ROW, Scale, spread
 _LEFT = 44
 """The first peer's line. The curves from the labels run through the space before it."""
 _AXIS = 92
-_NARROW = 130
+_NARROW = 110
 """The drawing's width on a phone."""
 _HEAD = "M0 0l-9-3.5v7z"
 _CROSS = "M-4-4l8 8m0-8l-8 8"

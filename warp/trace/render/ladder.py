@@ -27,7 +27,7 @@ class Ladder:
 
     def print(self) -> None:
         if not self._session.steps:
-            self._screen.paragraph("  ", (words.NO_LADDER, "dim"))
+            self._screen.paragraph("  ", (words.no_ladder(self._session), "dim"))
             return
         self._header()
         previous = self._rows[0].time

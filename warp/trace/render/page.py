@@ -5,9 +5,11 @@ from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
 from warp.trace.model import Analysis, Finding, Peer, Phase, Session
-from warp.trace.render import comparison, diagram, words
+from warp.trace.render import comparison, course, diagram, words
 from warp.trace.render.comparison import Side
 from warp.trace.render.markup import Child, tag
+from warp.trace.render.timeline import Timeline
+from warp.trace.summary import summarise
 from warp.wire import format_address
 
 MAX_LISTED = 1000
@@ -26,6 +28,7 @@ def html(analysis: Analysis, name: str = "capture", calls: Sequence[int] = ()) -
         words.summary(analysis),
         None if total else tag("h1", words.NO_CALLS),
         _findings("About the capture", notes),
+        _summary(analysis) if total > 1 and not calls else None,
         _index(analysis, shown) if total > 1 else None,
         *(_call(analysis.sessions[number - 1], number, total) for number in shown),
     )
@@ -36,8 +39,17 @@ def comparison_html(first: Side, second: Side, notes: Sequence[Finding] = ()) ->
     sides, sessions = (first, second), (first.session, second.session)
     scale = diagram.scale_for(sessions)
     end = max(map(words.budget_end, sessions))
-    ladders = (
-        tag("div", tag("h3", name), diagram.Diagram(session, scale, 130).element())
+    columns = (
+        tag(
+            "div.column",
+            tag("h3", name),
+            tag(
+                "div.scroll",
+                diagram.Diagram(session, scale, 130).element() if session.steps else None,
+            ),
+            tag("div", _budget(session, end)),
+            tag("div", _findings(f"Findings in {name}", session.findings)),
+        )
         for name, session in sides
     )
     return _document(
@@ -48,9 +60,7 @@ def comparison_html(first: Side, second: Side, notes: Sequence[Finding] = ()) ->
         tag("div.pair", _differences(first, second), tag("div", *map(_side, sides))),
         tag("h2", "On one time scale"),
         diagram.legend(sessions),
-        tag("div.pair.scroll", *ladders),
-        tag("div.pair", *(tag("div", _budget(session, end)) for session in sessions)),
-        tag("div.pair", *(tag("div", _findings("Findings", s.findings)) for s in sessions)),
+        tag("div.pair", *columns),
         wide=True,
     )
 
@@ -85,6 +95,28 @@ def _badge(session: Session) -> Element:
     return tag(f"span.badge.{session.outcome}", f"{mark} {session.outcome}")
 
 
+def _summary(analysis: Analysis) -> Element:
+    summary = summarise(analysis.sessions)
+    rows = [_cells(*row) for row in course.percentile_rows(summary)]
+    causes = [
+        _cells(
+            tag("code", tally.code),
+            tag(f"span.badge.{tally.severity}", tally.severity),
+            f"{tally.calls:,}",
+            f"Call {tally.example}",
+        )
+        for tally in summary.causes
+    ]
+    return tag(
+        "div",
+        tag("h1", f"{words.summary(analysis)}."),
+        tag("div.scroll", _table(course.PERCENTILE_COLUMNS, rows, "figures")),
+        tag("h2", "Calls by cause") if causes else None,
+        _table(("Cause", "", "Calls", "Worst"), causes, "figures") if causes else None,
+        tag("p.note", f"How they ended: {course.endings(summary)}.") if summary.endings else None,
+    )
+
+
 def _index(analysis: Analysis, shown: Sequence[int]) -> Element:
     listed = words.worth_showing(analysis, MAX_LISTED)
     rows = []
@@ -103,6 +135,7 @@ def _index(analysis: Analysis, shown: Sequence[int]) -> Element:
     note = f"{len(shown):,} of {total:,} calls are shown in full; --call N shows any."
     return tag(
         "nav",
+        tag("h2", "The worst first"),
         _table(("", "Outcome", "Between", "Verdict"), rows, "index"),
         tag("p.note", note) if len(shown) < total else None,
     )
@@ -113,6 +146,7 @@ def _call(session: Session, number: int, total: int) -> Element:
     omitted = f"{words.plural(session.steps_omitted, 'more step')} not shown."
     position = f"Call {number} of {total} · " if total > 1 else ""
     frames = f"{position}frames {session.first_frame}–{session.last_frame}"
+    frames = frames if session.first_frame else position.removesuffix(" · ")
     failed = session.outcome == "failed" and session.findings
     return tag(
         "section",
@@ -122,14 +156,30 @@ def _call(session: Session, number: int, total: int) -> Element:
         tag("dl.tiles", *_tiles(session)),
         tag("p.note", " · ".join(words.particulars(session))),
         tag("h2", "Ladder"),
-        diagram.legend([session]) if session.steps else tag("p.note", words.NO_LADDER),
+        diagram.legend([session]) if session.steps else tag("p.note", words.no_ladder(session)),
         tag("div.scroll", ladder) if session.steps else None,
         tag("p.note", omitted) if session.steps_omitted else None,
         _budget(session, words.budget_end(session)),
+        _course(session) if course.worth_telling(session) else None,
         _findings("Findings", session.findings),
         _peers(session.peers),
         _pairs(session),
         id=f"call-{number}",
+    )
+
+
+def _course(session: Session) -> Element:
+    streams = [_cells(*course.stream_cells(session, stream)) for stream in session.streams]
+    events = [
+        _cells(row.when, tag(f"span.{row.tone}", row.label), words.frame_list(row.frames))
+        for row in course.happenings(session)
+    ]
+    return tag(
+        "div",
+        tag("h2", "The whole call", tag("small", " · ".join(course.overview(session)))),
+        Timeline(session).element(),
+        tag("div.scroll", _table(course.STREAM_COLUMNS, streams, "figures")) if streams else None,
+        tag("table.events", *events) if events else None,
     )
 
 

@@ -8,14 +8,19 @@ from rich.console import Console
 from rich.text import Text
 
 from warp.trace.model import Analysis, Finding, Phase, Session, Step
-from warp.trace.render import comparison, words
+from warp.trace.render import comparison, course, words
 from warp.trace.render.comparison import Side
 from warp.trace.render.ladder import Ladder, step_style
 from warp.trace.render.screen import STYLES, Part, Screen, fit, text
+from warp.trace.summary import summarise
 
 MAX_LISTED = 50
+MAX_EVENTS = 30
 MAX_DETAILED = 5
 
+_MANY = 5
+"""Fewer calls have no percentiles worth the name."""
+_WIDE = 80
 _BURST = 0.1
 """Seconds that stand in for the RTT, where there is none to group steps by."""
 
@@ -28,6 +33,7 @@ def print_report(analysis: Analysis, console: Console, calls: Sequence[int] = ()
     if not total:
         screen.paragraph("", (words.NO_CALLS, "bold"))
     elif total > 1 and not calls:
+        _summary(analysis, screen)
         _index(analysis, screen)
     for position, number in enumerate(shown):
         if total > 1:
@@ -55,6 +61,7 @@ def print_session(session: Session, console: Console, origin: float | None = Non
     Ladder(session, screen, origin).print()
     _budget("Where the time went", session, words.budget_end(session), screen)
     _savings(session, screen)
+    _course(session, screen)
     _findings("Findings", session.findings, screen)
 
 
@@ -94,20 +101,70 @@ def _feature(name: str, value: str) -> Text:
     return text(f"{name} ", (value, {"yes": "green", words.UNKNOWN: "dim"}.get(value, "bold")))
 
 
+def _summary(analysis: Analysis, screen: Screen) -> None:
+    summary = summarise(analysis.sessions)
+    screen.paragraph("", (f"{words.summary(analysis)}.", "bold"))
+    if len(analysis.sessions) >= _MANY:
+        screen.line()
+        _table(course.PERCENTILE_COLUMNS, list(course.percentile_rows(summary)), screen)
+    if summary.causes:
+        screen.heading("Calls by cause")
+    for tally in summary.causes:
+        screen.row(
+            (f"{tally.calls:,}", -6),
+            ((tally.severity, STYLES[tally.severity]), 7),
+            (tally.code, 22),
+            ((f"--call {tally.example}", "dim"), 12),
+        )
+    if summary.endings.keys() - {"unseen"}:
+        screen.heading("How they ended", course.endings(summary))
+    screen.heading("The worst first")
+
+
+def _table(titles: Sequence[str], rows: Sequence[Sequence[str]], screen: Screen) -> None:
+    """The first column takes what room the others leave."""
+    widths = [-max(map(len, column)) for column in zip(titles, *rows, strict=True)]
+    room = screen.width - 2 - sum(2 - width for width in widths[1:])
+    widths[0] = max(min(-widths[0], room), 6)
+    screen.row(*zip(((title, "dim") for title in titles), widths, strict=True))
+    for row in rows:
+        screen.row(*zip(row, widths, strict=True))
+
+
+def _course(session: Session, screen: Screen) -> None:
+    if not course.worth_telling(session):
+        return
+    screen.heading("The whole call", " · ".join(course.overview(session)))
+    if rows := [course.stream_cells(session, stream) for stream in session.streams[:MAX_LISTED]]:
+        count = len(rows[0]) if screen.width >= _WIDE else 4
+        _table(course.STREAM_COLUMNS[:count], [row[:count] for row in rows], screen)
+    happenings = course.happenings(session)
+    if len(happenings) > MAX_EVENTS:
+        screen.line((f"  Of {len(happenings):,} events, the last; --html has all.", "dim"))
+    for row in happenings[-MAX_EVENTS:]:
+        label = text(
+            (row.label, STYLES[row.tone]), (f"  {words.frame_list(row.frames[:2])}", "dim")
+        )
+        screen.row((row.when, -11), (label, screen.width - 15))
+
+
 def _index(analysis: Analysis, screen: Screen) -> None:
     widths = [-max(4, len(str(len(analysis.sessions)))), 12, -8, -8]
     widths.append(screen.width - sum(abs(width) + 2 for width in widths))
-    titles = [(title, "bold") for title in ("call", "outcome", "set-up", "RTT", "between")]
+    titles = [(title, "bold") for title in ("call", "outcome", "set-up", "RTT", "cause, between")]
     screen.row(*zip(titles, widths, strict=True), indent="")
     listed = words.worth_showing(analysis, MAX_LISTED)
     for number in listed:
         session = analysis.sessions[number - 1]
+        between = " ↔ ".join(map(words.address, session.peers))
         cells: list[Part] = [
             str(number),
             text(_mark(session), session.outcome),
             words.duration(session.setup) if session.outcome == "connected" else "–",
             words.duration(session.rtt),
-            " ↔ ".join(map(words.address, session.peers)),
+            text(
+                (words.cause_of(session) + " ", "bold") if words.cause_of(session) else "", between
+            ),
         ]
         screen.row(*zip(cells, widths, strict=True), indent="")
     if more := len(analysis.sessions) - len(listed):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from warp.trace.model import MIN_RTT, Analysis, Finding, Peer, Session, Step
+from warp.trace.summary import cause, worst_first
 from warp.wire import format_address
 
 UNKNOWN = "unknown"
@@ -19,7 +20,8 @@ CAUSES = {
 }
 LAYERS = {"ice": "ICE", "dtls": "DTLS", "sctp": "SCTP", "data": "data", "media": "media"}
 NO_CALLS = "There is no WebRTC call in this capture."
-NO_LADDER = "Of so many calls not every ladder is kept. Give this call's SDP to see it."
+NO_LADDER = "Of so many calls not every ladder is kept. --call N draws any."
+NO_PACKETS = "A browser's dump has no packets, and so no ladder. Times count from the first check."
 
 _MAX_FRAME_RUNS = 8
 
@@ -129,6 +131,8 @@ def particulars(session: Session) -> list[str]:
     parts += [transports.get(pair.transport) for pair in session.pairs if pair.selected]
     if len(session.pairs) > 1:
         parts.append(plural(len(session.pairs), "candidate pair"))
+    if session.psk:
+        parts.append("pre-shared key" + ", 0-RTT accepted" * bool(session.zero_rtt))
     if session.decrypted:
         parts.append("decrypted")
     if all(peer.integrity_verified for peer in session.peers):
@@ -157,15 +161,21 @@ def summary(analysis: Analysis) -> str:
     if len(outcomes) > 1:
         counts = [f"{outcomes.count(name):,} {name}" for name in OUTCOME_MARKS if name in outcomes]
         calls += f" ({', '.join(counts)})"
+    if analysis.source == "dump":
+        return f"{calls} in a browser's dump"
     unrelated = f", {analysis.unrelated:,} of them unrelated" if analysis.unrelated else ""
     return f"{calls} in {plural(analysis.datagrams, 'datagram')}{unrelated}"
 
 
 def worth_showing(analysis: Analysis, limit: int) -> list[int]:
-    """The numbers, from 1 and in order, of up to `limit` calls: failures, then the slowest."""
+    """The numbers, from 1, of up to `limit` calls, the worst first."""
+    return worst_first(analysis.sessions)[:limit]
 
-    def rank(number: int) -> tuple[int, float]:
-        session = analysis.sessions[number - 1]
-        return ("failed", "incomplete", "connected").index(session.outcome), -(session.setup or 0)
 
-    return sorted(sorted(range(1, len(analysis.sessions) + 1), key=rank)[:limit])
+def cause_of(session: Session) -> str:
+    found = cause(session)
+    return found.code if found else ""
+
+
+def no_ladder(session: Session) -> str:
+    return NO_LADDER if session.first_frame else NO_PACKETS

@@ -1,0 +1,84 @@
+"""What a CI job demands of every call. What the capture cannot show does not pass."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from warp.trace.model import Finding, Session
+
+FEATURES: dict[str, Callable[[Session], bool | None]] = {
+    "sped": lambda session: session.sped,
+    "snap": lambda session: session.snap,
+    "dtls1.3": lambda s: None if s.dtls_version is None else s.dtls_version == "1.3",
+}
+SEVERITIES = ("error", "warning", "info")
+CODES = frozenset(
+    """
+    channel-stalled closed-at-once consent-lost cookie-round-trip decryption-failed
+    description-refused different-paths different-starts dtls-not-started dtls-role-conflict
+    dtls13-not-negotiated duplicate-packets early-retransmission fingerprint-mismatch flight-ignored
+    handshake-alert handshake-loss handshake-stalled handshake-unanswered ice-auth-failed
+    ice-check-loss ice-early-rejection ice-no-response ice-rejected ice-restart ice-role-conflict
+    keylog-mismatch late-alert late-answer media-gap media-loss mtu-black-hole no-sessions
+    one-direction out-of-order path-outage sctp-abort sctp-no-response sctp-retransmission
+    sdp-mismatch several-handshakes skipped-frames slow-peer snap-mismatch snap-not-negotiated
+    sped-not-negotiated started-mid-call stun-malformed too-many-sessions truncated-capture
+    turn-no-response turn-refused went-silent wrong-pair zero-rtt-declined
+    """.split()  # noqa: SIM905
+)
+"""So that a misspelt one is refused, and does not pass for ever."""
+
+
+class Breach(NamedTuple):
+    call: int | None
+    """None for the capture as a whole."""
+    gate: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Gates:
+    require: tuple[str, ...] = ()
+    max_round_trips: float | None = None
+    fail_on: tuple[str, ...] = ()
+    """Codes, and severities. A severity includes the graver ones."""
+
+    def __bool__(self) -> bool:
+        return bool(self.require or self.fail_on) or self.max_round_trips is not None
+
+    def breaches(self, calls: dict[int, Session], notes: Iterable[Finding]) -> list[Breach]:
+        found = [Breach(None, *each) for each in self._findings(notes)]
+        if self and not calls:
+            found.append(Breach(None, "calls", "there is no call to check"))
+        for number, session in calls.items():
+            broken = [*self._set_up(session), *self._findings(session.findings)]
+            found += (Breach(number, *each) for each in broken)
+        return found
+
+    def _set_up(self, session: Session) -> Iterator[tuple[str, str]]:
+        # An ICE restart has no set-up of its own. The call that it continues is checked.
+        if session.outcome == "connected" and any(
+            f.code == "ice-restart" for f in session.findings
+        ):
+            return
+        for name in self.require:
+            used = FEATURES[name](session)
+            if not used:
+                unknown = "the capture does not show whether it was used"
+                hint = "; give --offer and --answer" * (name != "dtls1.3")
+                yield f"--require {name}", unknown + hint if used is None else "it was not used"
+        if self.max_round_trips is not None:
+            gate = f"--max-round-trips {self.max_round_trips:g}"
+            count = session.exchanges if session.round_trips is None else session.round_trips
+            if session.outcome != "connected":
+                yield gate, "the call did not connect"
+            elif count is None:
+                yield gate, "the capture does not show how many the set-up took"
+            elif count > self.max_round_trips:
+                yield gate, f"the set-up took {count:g}"
+
+    def _findings(self, findings: Iterable[Finding]) -> Iterator[tuple[str, str]]:
+        for finding in findings:
+            matching = (finding.code, *SEVERITIES[SEVERITIES.index(finding.severity) :])
+            if name := next((name for name in self.fail_on if name in matching), None):
+                yield f"--fail-on {name}", f"{finding.code}: {finding.message}"
