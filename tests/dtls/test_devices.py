@@ -116,6 +116,14 @@ def test_rsa_1024(is_client, version):
     assert "2048 to 8192" in meet(rsa_1024(), is_client, version, strict=True).reason.message
 
 
+@roles
+def test_p224(is_client):
+    theirs = device(key=ec.generate_private_key(ec.SECP224R1()))
+    theirs.kind = KeyKind("ECDSA", "secp224r1")
+    assert meet(theirs, is_client, "1.2").connected
+    assert "P-256" in meet(theirs, is_client, "1.2", strict=True).reason.message
+
+
 def test_rsa_1024_with_a_hash_too_long_for_it(monkeypatch):
     claim = CertificateVerify(0x0806, bytes(128))
     monkeypatch.setattr("warp.dtls.handshake.Handshake.sign", lambda *_: claim)

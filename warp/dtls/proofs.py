@@ -21,7 +21,7 @@ from warp.dtls.certificate import (
     subject_public_key_info,
 )
 from warp.dtls.messages import CertificateVerify, Finished
-from warp.dtls.signatures import PEER_RSA_BITS, RSA_BITS, SCHEMES, KeyKind, PublicKey, key_kind
+from warp.dtls.signatures import SCHEMES, KeyKind, PublicKey, key_kind
 from warp.dtls.suites import Version
 from warp.parameters import Fingerprint
 
@@ -86,7 +86,7 @@ def verify_certificate(
             if strict
             else load_der_public_key(subject_public_key_info(chain[0]))
         )
-        kind = key_kind(key, RSA_BITS if strict else PEER_RSA_BITS)
+        kind = key_kind(key, strict=strict)
         return PinnedCertificate(chain[0], cast(PublicKey, key), kind)
     except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion) as error:
         message = f"the peer's certificate cannot be used: {error}"

@@ -16,6 +16,8 @@ RSA_BITS = range(2048, 8193)
 PEER_RSA_BITS = range(1024, 8193)
 """Unless `DtlsConfig.strict`."""
 CURVES = ("secp256r1", "secp384r1", "secp521r1")
+PEER_CURVES = (*CURVES, "secp224r1")
+"""Unless `DtlsConfig.strict`. FFmpeg with GnuTLS makes such keys; only DTLS 1.2 can use one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,9 +26,10 @@ class KeyKind:
     curve: str | None = None
 
 
-def key_kind(key: object, rsa_bits: range = RSA_BITS) -> KeyKind:
+def key_kind(key: object, *, strict: bool = True) -> KeyKind:
     """Raises `ValueError` unless `key` is a public key that can be used here."""
-    if isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name in CURVES:
+    curves, rsa_bits = (CURVES, RSA_BITS) if strict else (PEER_CURVES, PEER_RSA_BITS)
+    if isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name in curves:
         return KeyKind("ECDSA", key.curve.name)
     if isinstance(key, rsa.RSAPublicKey) and key.key_size in rsa_bits:
         return KeyKind("RSA")
