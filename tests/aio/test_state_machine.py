@@ -12,7 +12,7 @@ from unittest import mock
 
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from tests import clock
 from warp import CallEnded, Config, Session, aio
@@ -89,6 +89,7 @@ class Side:
 
 class TwoCalls(RuleBasedStateMachine):
     sides = None
+    steps = 0
 
     @initialize(
         seed=INDEXES,
@@ -96,8 +97,9 @@ class TwoCalls(RuleBasedStateMachine):
         warp=st.booleans(),
         id=st.sampled_from([0, None]),
         head_start=st.sampled_from([1, 0]),
+        loss=st.sampled_from([0, 0.2]),
     )
-    def dial(self, seed, lite, warp, id, head_start):
+    def dial(self, seed, lite, warp, id, head_start, loss):
         self.stack = ExitStack()
         self.addresses = ["127.0.0.2"]
         self.stack.enter_context(
@@ -125,6 +127,7 @@ class TwoCalls(RuleBasedStateMachine):
             self.sides = {"client": client, "server": server}
 
         self.loop.run_until_complete(dial())
+        self.path.loss = loss
         self.wait(head_start)
 
     def do(self, action):
@@ -179,13 +182,21 @@ class TwoCalls(RuleBasedStateMachine):
         channels = self.sides[side].channels
         self.do(channels[index % len(channels)].close)
 
-    @rule(side=SIDES, how=st.sampled_from([None, None, 0.05, "abort", *["stay"] * 6]))
-    def leave(self, side, how):
+    @precondition(lambda self: self.steps > 6)
+    @rule(
+        side=SIDES,
+        how=st.sampled_from([None, 0.05, "abort"]),
+        last_words=st.sampled_from([0, 1, 6]),
+        pause=st.sampled_from([0, 0.015, 0.4]),
+    )
+    def leave(self, side, how, last_words, pause):
+        self.send(side, 0, 20_000, last_words)
+        self.wait(pause)
         side = self.sides[side]
         if how == "abort":
             side.left = side.told = True
             self.do(side.call.abort)
-        elif how != "stay":
+        else:
             self.start(side, side.close(how))
 
     @rule(side=SIDES, crossing=st.booleans(), delay=st.sampled_from([0, 0.1]))
@@ -211,6 +222,7 @@ class TwoCalls(RuleBasedStateMachine):
 
     @invariant()
     def what_arrives_is_what_was_accepted_in_order(self):
+        self.steps += 1
         for sender, receiver in self.both_ways:
             accepted = sender.by_label(sender.accepted)
             for label, received in receiver.by_label(receiver.received).items():

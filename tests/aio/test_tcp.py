@@ -222,3 +222,21 @@ async def test_running_out_of_descriptors_is_one_warning_and_passes(monkeypatch,
     assert caplog.messages == ["cannot accept connections: Too many open files"]
     assert got and not shortage.current()
     connections.close()
+
+
+@pytest.mark.parametrize(("number", "dialled"), [(25, False), (443, True), (3478, True)])
+@virtual
+async def test_a_peer_cannot_make_us_dial_a_system_service(number, dialled, monkeypatch):
+    tried = []
+
+    async def refuse(_, *address, **options):
+        tried.append(address)
+        raise ConnectionRefusedError
+
+    monkeypatch.setattr(asyncio.get_running_loop(), "create_connection", refuse)
+    connections = tcp.Connections(print, print)
+    for _ in range(3):
+        connections.send_active(CHECK, TcpAddress("127.0.0.1", number), TcpAddress("127.0.0.1", 9))
+        await asyncio.sleep(0.1)
+    assert tried == [("127.0.0.1", number)] * dialled
+    connections.close()

@@ -116,6 +116,8 @@ class Connections:
         path = local, remote
         if connection := self._open.get(path):
             connection.send(data)
+        elif remote[1] < 1024 and remote[1] not in (80, 443):
+            return  # As in browsers: a peer's description must not aim us at a system service.
         elif data[:2] == _BINDING_REQUEST and path not in self._dialling and not self._closed:
             self._dialling.add(path)
             _spawn(self._tasks, self._dial(path, data), None)
