@@ -73,3 +73,23 @@ async def test_ice_is_restarted_when_the_peer_must_be_told(addresses, failure):
         await asyncio.sleep(60)
         assert await echoes(call)
         assert len(offers) == 1 + bool(failure) and "127.0.0.3" in offers[-1]
+
+
+@virtual
+async def test_a_late_address_is_used_while_signalling_stays_down(addresses):
+    async def restart(_):
+        raise ConnectionError
+
+    addresses.append("127.0.0.2")
+    async with (
+        serving(host="127.0.0.2") as listener,
+        warp.connect(signal_to(listener), restart=restart) as call,
+    ):
+        assert await call.channel.receive() == "hello"
+        addresses.clear()
+        await asyncio.sleep(5)
+        block_udp(call.port)
+        addresses.append("127.0.0.3")
+        assert await asyncio.wait_for(echoes(call), 3)
+        await asyncio.sleep(60)
+        assert await echoes(call)

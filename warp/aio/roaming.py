@@ -60,7 +60,8 @@ async def _restart(call: "Call", exchange: Exchange, patience: float) -> bool:
     except (OSError, ValueError, StateError) as error:
         _log.debug("an ICE restart failed: %r", error)
     except Exception:  # An HTTP client's own errors, most likely. The network may yet come back.
-        _log.warning("an ICE restart failed", exc_info=True)
+        if call.reason is None:
+            _log.warning("an ICE restart failed", exc_info=True)
     else:
         return True
     return False

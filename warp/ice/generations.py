@@ -116,7 +116,8 @@ class Generations:
     def add_local_candidate(self, candidate: Candidate, now: float) -> None:
         if candidate not in self.local_candidates:
             self.local_candidates.append(candidate)
-            self.current.add_local_candidate(candidate, now)
+            for agent in self._agents:  # The old one carries the call until a restart is answered.
+                agent.add_local_candidate(candidate, now)
 
     def remove_local_candidate(self, candidate: Candidate, now: float) -> None:
         if candidate in self.local_candidates:
