@@ -51,6 +51,8 @@ _MADE_FOR_YOU = {"BackendCall", "Channel", "Track", "Playback", "Port"}
 _INTERNAL = {"Transport.settled", "Endpoint.owner"}
 _UNLISTED = "Internal"
 """A member whose docstring starts so serves other layers, and is no promise."""
+_PRIVATE_BASES = {"Port": ("warp.aio.driver", "Driver")}
+"""Their members are listed as the class's own."""
 _PROTOCOLS = {"__aenter__": "async with", "__aiter__": "async for", "__iter__": "for"}
 
 
@@ -127,12 +129,15 @@ def _describe(node, text):
     if not isinstance(node, ast.ClassDef):
         return [_item(node, text)]
     bases = f"({', '.join(map(ast.unparse, node.bases))})" if node.bases else ""
+    body = node.body
+    if node.name in _PRIVATE_BASES:
+        bases, body = "", [*body, *_find(*_PRIVATE_BASES[node.name])[0].body]
     uses = [f"`{use}`" for name, use in _PROTOCOLS.items() if name in map(_name, node.body)]
     text += f" Works with {' and '.join(uses)}." if uses else ""
     lines = [f"- **`class {node.name}{bases}`** {text.strip()}".rstrip()]
-    for member, about in _documented(node.body):
+    for member, about in _documented(body):
         if _name(member) == "__init__":
-            if node.name not in _MADE_FOR_YOU:
+            if node.name not in _MADE_FOR_YOU and member in node.body:
                 lines.append(f"  - `{_signature(member, node.name)}` {about}".rstrip())
             lines += [
                 _item(field, words, "  ")

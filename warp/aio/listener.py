@@ -5,11 +5,12 @@ from contextlib import asynccontextmanager
 
 from warp import sdp
 from warp.aio.call import APPLICATION_ERROR, CANCELLED, Call
+from warp.aio.driver import PORT_CLOSED
 from warp.aio.group import CallGroup
 from warp.aio.inbox import Inbox
 from warp.aio.keylog import keylog_from_environment
 from warp.aio.occupancy import Occupancy
-from warp.aio.port import PORT_CLOSED, Port
+from warp.aio.port import Port
 from warp.config import Config
 from warp.dtls import Certificate
 from warp.reason import StateError

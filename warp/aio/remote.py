@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from weakref import WeakKeyDictionary, ref
 
-from warp.aio.port import Machine, Port, transport_of
+from warp.aio.driver import Machine, transport_of
+from warp.aio.port import Port
 from warp.ice import make_candidate
 from warp.ice.candidates import DISCARD_PORT, is_loopback, is_name
 from warp.parameters import Candidate
