@@ -23,7 +23,7 @@ _REBIND = 120.0
 _SILENCE = 8.0
 """Seconds of sending with nothing heard, after which a binding asks whether the server still has
 the allocation. Consent lasts 30 s, so a call can move to a new one in time."""
-_WRITE_BUFFER = 64 << 10
+_BUFFER = 64 << 10
 """Past this a packet is lost, as on UDP: a slow TCP connection must not queue stale media."""
 _NEVER = 1 << 31
 _RETRY_FIRST, _RETRY_LAST = 1.0, 300.0
@@ -145,7 +145,8 @@ class _Allocation(asyncio.DatagramProtocol):
         self._seen = found
 
     def _send(self, data: bytes, peer: Address) -> None:
-        if self._client.transport.get_write_buffer_size() > _WRITE_BUFFER:
+        stream = self._client.transport
+        if isinstance(stream, asyncio.WriteTransport) and stream.get_write_buffer_size() > _BUFFER:
             return
         self._used.add(peer)
         self._relay.sendto(data, peer)
