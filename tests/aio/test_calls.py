@@ -9,6 +9,7 @@ import pytest
 
 import warp
 from tests.aio.helpers import LOOPBACK, OPUS, call_pair, serving, signal_to
+from tests.clock import virtual
 from warp import aio, sdp
 from warp.dtls import Certificate
 from warp.session import Session
@@ -52,6 +53,7 @@ async def test_many_calls_share_one_port():
         assert len(listener.port.addresses) == 1
 
 
+@virtual
 async def test_a_reader_that_stops_stops_the_sender_and_nothing_is_lost():
     sent = 0
 

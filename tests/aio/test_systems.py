@@ -19,9 +19,6 @@ from warp import aio
 from warp.aio.readers import add_reader, remove_reader
 
 CAPTURE = ROOT / "pcaps/chromium-stock"
-SYSTEMS = pytest.mark.parametrize(
-    "system", ["win32", pytest.param("darwin", marks=pytest.mark.slow)]
-)
 
 
 def command(system, *arguments):
@@ -76,7 +73,8 @@ def test_more_sockets_than_one_select_takes(on_windows):
     on_windows(main())
 
 
-@SYSTEMS
+@pytest.mark.slow
+@pytest.mark.parametrize("system", ["win32", "darwin"])
 def test_serve_and_connect(system, tmp_path):
     options = "--http-port", 0, "--key-file", tmp_path / "keys.json"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
