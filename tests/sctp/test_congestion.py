@@ -5,8 +5,11 @@ import pytest
 
 from tests.sctp.pair import RTT, Pair
 from warp.sctp import ChunkType
+from warp.sctp.pmtu import BASE
 
 PACKET = 1148
+CHUNKS = 2
+"""In a full packet."""
 both = pytest.mark.parametrize("congestion", ["cubic", "reno"])
 
 
@@ -60,7 +63,7 @@ def test_reno_adds_at_most_a_packet_each_round_trip():
 def test_a_timeout_leaves_one_packet_in_flight_and_backs_off(congestion):
     pair = flood(100_000, loss=1, congestion=congestion)
     pair.run(5)
-    assert pair.a.sctp.congestion_window == pair.a.sctp.in_flight == PACKET
+    assert (pair.a.sctp.congestion_window, pair.a.sctp.in_flight) == (PACKET, BASE)
     times = [time for time, _ in pair.a.sent[10:]]
     assert times == pytest.approx([0.15, 0.3, 0.6, 1.2, 2.4, 4.8])
     pair.loss = 0
@@ -73,7 +76,7 @@ def test_a_short_pause_of_the_peer_costs_one_packet():
     pair.rtt = 0.08
     pair.run(1)
     tsns = [data.tsn for _, data in pair.a.data()]
-    assert len(pair.b.messages) == 3 and len(tsns) - len(set(tsns)) <= 3
+    assert len(pair.b.messages) == 3 and len(tsns) - len(set(tsns)) <= 3 * CHUNKS
 
 
 def test_an_idle_window_decays():

@@ -10,8 +10,8 @@ from tests.sctp.pair import RTT, Pair
 from warp.sctp import ChunkType, Init
 from warp.sctp.chunks import BEGINNING, END, IMMEDIATE, Data, ForwardTsn, Sack
 
-FULL = 1132
-"""The payload of a full packet."""
+FULL = 1116
+"""The payload of a full packet, which has two chunks."""
 
 
 def numbered(count, size=FULL):
@@ -102,7 +102,7 @@ def test_sequence_numbers_wrap():
 
 
 def test_lost_first_data_is_resent_after_about_one_round_trip():
-    pair = Pair()
+    pair = Pair(spare_copies=0)
     pair.a.lose(ChunkType.DATA, 0)
     pair.a.send(pair.channel(), "hello")
     pair.run(1)
@@ -117,7 +117,7 @@ def test_a_loss_anywhere_in_a_burst_is_repaired_quickly_and_once(lost, rounds):
     pair.a.send(pair.channel(), *numbered(8))
     pair.run(rounds * RTT + 0.051 * (7 in lost) + 0.001)
     assert pair.b.messages == numbered(8)
-    assert len(pair.a.data()) == 8 + len(lost)
+    assert len(pair.a.data()) == 2 * (8 + len(lost))
 
 
 def test_a_lost_retransmission_needs_no_timeout():
@@ -133,7 +133,7 @@ def test_slight_reordering_causes_no_retransmission():
     pair = Pair(rate=1e6, queue=1, jitter=0.002)
     pair.a.send(pair.channel(), *numbered(100))
     pair.run(3)
-    assert len(pair.a.data()) == len(pair.b.messages) == 100
+    assert len(pair.a.data()) == 2 * len(pair.b.messages) == 200
 
 
 def test_sacks_come_first_at_once_then_for_every_second_packet_or_after_a_delay():
@@ -174,7 +174,7 @@ def test_data_that_the_peer_takes_back_is_sent_again():
 
 
 def test_the_rtt_is_measured_but_not_from_retransmissions():
-    pair = Pair()
+    pair = Pair(spare_copies=0)
     channel = pair.channel()
     pair.a.rtt.measured = False
     pair.a.lose(ChunkType.DATA, 0)

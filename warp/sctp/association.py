@@ -35,6 +35,7 @@ from warp.sctp.packet import (
     Packet,
     encode_parameters,
 )
+from warp.sctp.pmtu import PathMtu
 from warp.sctp.reassembly import OVERHEAD, Reassembly
 from warp.sctp.receiver import Receiver
 from warp.sctp.reset import Resets
@@ -108,7 +109,7 @@ class Association:
         """The largest message that the peer accepts."""
         self.receiving: Sized | None = None
         """Internal. The streams that the layer above still reads, if it says."""
-        self._room = (mtu - HEADER_SIZE) & ~3
+        self._path = PathMtu((mtu - HEADER_SIZE) & ~3)
         self._rtt = rtt or RttEstimator()
         self._handshake = Handshake(Init(tag, tsn, config.window), entropy)
         self._events: deque[Event] = deque()
@@ -258,8 +259,13 @@ class Association:
 
     def on_path_change(self, now: float) -> None:
         """The carrier has moved to another path, so what was learnt of the old one is void."""
+        self._path.search()
         if self._running:
             self._sender.on_path_change(now)
+
+    def narrow(self, mtu: int) -> None:
+        """Internal. The carrier has had to make its own packets this small."""
+        self._path.narrow(min(self._path.room, (mtu - HEADER_SIZE) & ~3))
 
     def shutdown(self) -> None:
         """Close once the peer has every queued message."""
@@ -329,14 +335,14 @@ class Association:
 
     def poll_early(self, size: int, now: float) -> bytes | None:
         """Internal. A packet of at most `size` bytes, with only messages marked as early."""
-        room = min(self._room, (size - HEADER_SIZE) & ~3)
+        room = min(self._path.room, (size - HEADER_SIZE) & ~3)
         data = self._sender.fill(room, now, True) if self.established else b""
         return self._outgoing.seal(data) if data else None
 
     def poll_transmit(self, now: float, *, early: bool = False) -> bytes | None:
         """With `early`, for a peer that is not yet verified: only messages marked as early."""
         if early:
-            return self.poll_early(HEADER_SIZE + self._room, now)
+            return self.poll_early(HEADER_SIZE + self._path.room, now)
         if self._replies:
             return self._replies.pop(0)
         if self._heard == math.inf:
@@ -356,10 +362,16 @@ class Association:
             )
         ):
             return self._outgoing.seal(request)
+        path = self._path
+        if path.room < path.most and (probe := path.poll(now, self._rtt.timeout)):
+            return self._outgoing.seal(probe)
         if receiver.due or (receiver.deadline < math.inf and self._outbox.queues):
+            self._sender.spares.lossy |= receiver.gaps
             sack = receiver.take_sack()
-            return self._outgoing.seal(sack + self._sender.fill(self._room - len(sack), now, False))
-        data = self._sender.fill(self._room, now, False)
+            return self._outgoing.seal(
+                sack + self._sender.fill(self._path.room - len(sack), now, False)
+            )
+        data = self._sender.fill(self._path.room, now, False)
         return self._outgoing.seal(data) if data else None
 
     def next_deadline(self) -> float | None:
@@ -410,7 +422,8 @@ class Association:
             return Packet(*self._ports, 0, (self._handshake.local.chunk(),)).encode()
         if self.state is State.COOKIE_ECHOED:
             echo = self._handshake.echo
-            return self._outgoing.seal(echo + self._sender.fill(self._room - len(echo), now, False))
+            room = self._path.room if self._retry.attempts == 1 else self._path.base
+            return self._outgoing.seal(echo + self._sender.fill(room - len(echo), now, False))
         if self.state is State.SHUTDOWN_SENT:
             chunk = Chunk(ChunkType.SHUTDOWN, 0, (self._receiver.cumulative & TSN_MASK).to_bytes(4))
         elif self.state is State.SHUTDOWN_ACK_SENT:
@@ -514,9 +527,10 @@ class Association:
             case ChunkType.RE_CONFIG:
                 for response in self._resets.receive(chunk, self._receiver, now):
                     self._reply(response)
-            case ChunkType.HEARTBEAT if len(chunk.value) + 4 <= self._room:
+            case ChunkType.HEARTBEAT if len(chunk.value) + 4 <= self._path.most:
                 self._reply(Chunk(ChunkType.HEARTBEAT_ACK, 0, chunk.value))
             case ChunkType.HEARTBEAT_ACK if state < State.SHUTDOWN_SENT:
+                self._path.on_heartbeat_ack(chunk)
                 if chunk.value[4:] == self._nonce:
                     self._retry.stop()
             case ChunkType.SHUTDOWN:
@@ -577,10 +591,10 @@ class Association:
         if not self._running:
             self.streams = peer.streams[1]
             self._lost += self._outbox.restrict(self.streams)
-            self._sender = Sender(self.config, self._outbox, tsn, peer, self._room, self._rtt)
+            self._sender = Sender(self.config, self._outbox, tsn, peer, self._path, self._rtt)
         self._peer, self._running = peer, True
         self._outgoing = Envelope(*self._ports, peer.tag)
-        self._receiver = Receiver(self.config, self._reassembly, peer.tsn, self._room)
+        self._receiver = Receiver(self.config, self._reassembly, peer.tsn, self._path.most)
         self._receiver.backlog = self._backlog
         self._resets = Resets(self._events, tsn, peer)
 

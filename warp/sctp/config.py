@@ -24,6 +24,8 @@ class SctpConfig:
     """The first congestion window, in packets, as in RFC 6928."""
     sack_delay: float = 0.025
     """Seconds that the SACK of a lone packet waits for data to ride with."""
+    spare_copies: int = 12
+    """Packets that repeat small messages ahead of their timeout, once a loss has been seen."""
     heartbeat_interval: float | None = 30.0
     """Seconds of silence before a HEARTBEAT, or None for none."""
     timeout: float = 60.0
@@ -36,6 +38,7 @@ class SctpConfig:
             ("send_buffer", 1),
             ("max_channels", 1),
             ("initial_window", 1),
+            ("spare_copies", 0),
         ):
             if not least <= getattr(self, name) <= _MAX_SIZE:
                 raise ValueError(f"{name} must be from {least} to {_MAX_SIZE}")

@@ -10,7 +10,8 @@ from warp.sctp.reassembly import OVERHEAD, Reassembly
 
 MAX_AHEAD = 16384
 """How far beyond the cumulative TSN a chunk is kept."""
-MAX_BLOCKS = 256
+MAX_BLOCKS = 120
+"""A SACK then fits the narrowest path."""
 MAX_DUPLICATES = 16
 MAX_QUEUED_SACKS = 16
 
@@ -59,9 +60,13 @@ class Receiver:
         return max(0, self._capacity - self.reassembly.held - self.backlog)
 
     @property
+    def gaps(self) -> bool:
+        return bool(self._edges)
+
+    @property
     def incomplete(self) -> bool:
         """Whether the peer is known to have sent more than has been delivered."""
-        return bool(self._edges) or self.reassembly.incomplete
+        return self.gaps or self.reassembly.incomplete
 
     def begin_packet(self, now: float) -> None:
         """A packet with DATA has come. Every second one is acknowledged at once."""

@@ -30,10 +30,14 @@ from warp.sctp.congestion import Congestion
 from warp.sctp.events import Violation
 from warp.sctp.outbox import Outbox, Outgoing
 from warp.sctp.packet import PADDING, TSN_MASK, ChunkType, unwrap
+from warp.sctp.pmtu import PathMtu
+from warp.sctp.spares import Spares
 from warp.sctp.timer import backed_off
 
 MAX_OUTSTANDING = 8192
 """Chunks beyond the peer's cumulative TSN."""
+BULK = 256 << 10
+"""Bytes acknowledged without a pause, after which chunks fill a packet, as that is faster."""
 
 _REORDERING = 3
 _MAX_REPEATED = 8
@@ -43,10 +47,19 @@ _HEADER = DATA_HEADER.size
 _pack_header = DATA_HEADER.pack
 
 
-class _Sent:
-    __slots__ = ("abandoned", "message", "packet", "retransmits", "time", "wire")
+class _Bundle:
+    """What the chunks of one packet share."""
 
-    def __init__(self, message: Outgoing, wire: bytes, packet: int, time: float) -> None:
+    size = 0
+
+
+class _Sent:
+    __slots__ = ("abandoned", "bundle", "message", "packet", "retransmits", "time", "wire")
+
+    def __init__(
+        self, message: Outgoing, wire: bytes, packet: int, time: float, bundle: _Bundle
+    ) -> None:
+        self.bundle = bundle
         self.message = message
         self.wire = wire
         self.packet = packet
@@ -61,6 +74,8 @@ class Sender:
 
     __slots__ = (
         "_arrived",
+        "_bulk",
+        "_bundle",
         "_chunks",
         "_flight",
         "_forward_due",
@@ -75,11 +90,12 @@ class Sender:
         "_outbox",
         "_packet",
         "_partial",
+        "_path",
         "_peer_window",
         "_probe",
         "_repeated",
-        "_room",
         "_rtt",
+        "_spare_due",
         "_t3",
         "_timed",
         "_timeouts",
@@ -91,19 +107,28 @@ class Sender:
         "in_flight",
         "next_tsn",
         "outstanding",
+        "spares",
         "waiting_since",
     )
 
     def __init__(
-        self, config: SctpConfig, outbox: Outbox, tsn: int, peer: Init, room: int, rtt: RttEstimator
+        self,
+        config: SctpConfig,
+        outbox: Outbox,
+        tsn: int,
+        peer: Init,
+        path: PathMtu,
+        rtt: RttEstimator,
     ) -> None:
-        """`room` is what a packet holds after its common header."""
         self._outbox = outbox
-        self._room = room
+        self._path = path
+        self._bulk = 0
+        self._bundle = _Bundle()
+        self.spares = Spares(config.spare_copies)
         self._rtt = rtt
         self._partial = ChunkType.FORWARD_TSN in peer.extensions
         self._peer_window = peer.window
-        self.congestion = Congestion(config, room)
+        self.congestion = Congestion(config, path.most)
         self.next_tsn = tsn
         self.cumulative = self._forward_point = tsn - 1
         self.in_flight = 0
@@ -121,7 +146,7 @@ class Sender:
         self._gap_acked = 0
         """Bit n stands for the TSN `cumulative + n`."""
         self._packet = self._arrived = self._timed = self._probe = self._timeouts = 0
-        self._urgent = self._forward_due = False
+        self._urgent = self._forward_due = self._spare_due = False
         self._t3 = self._loss_time = self._last_sent = math.inf
         self._guessed = math.inf
         """When the timer started, if the round trip was only a guess then."""
@@ -141,24 +166,29 @@ class Sender:
             # A server's early data leaves before DTLS has timed the path.
             self._t3 = min(self._t3, self._guessed + self._rtt.timeout)
             self._guessed = math.inf
-        return min(self._t3, self._loss_time)
+        return min(self._t3, self._loss_time, self.spares.deadline)
 
     def fill(self, room: int, now: float, early: bool) -> bytes:
         """The chunks to send now in one packet that has `room` bytes left."""
         if not (self._outbox.queues or self._lost or self._forward_due):
-            return b""
+            return self._spare(room, now) if self._spare_due else b""
         parts: list[bytes] = []
         # After T3-rtx one packet at a time is in flight, however small (§7.2.3).
         has_window = self.in_flight < (self.congestion.window if self._timeouts < 2 else 1)
         if has_window or self._urgent:
             self._packet += 1
+            self._bundle = _Bundle()
             if self._lost:
                 room = self._add_lost(parts, room, now)
             if has_window and not self._lost:
                 room = self._add_new(parts, room, now, early)
             if parts:
-                self._urgent = False
-                self._last_sent = now
+                self._urgent = self._spare_due = False
+                self._last_sent, self._bundle.size = now, self._path.room - room
+                if self.in_flight <= self._path.base and not (early or self._outbox.queues):
+                    self.spares.on_sent(now, self._rtt.smoothed)
+                else:
+                    self.spares.cancel()
             else:
                 self._packet -= 1
         if self._forward_due and not early:
@@ -180,7 +210,7 @@ class Sender:
         arrived = self._take_cumulative(cumulative) if advanced else []
         if sack.blocks:
             arrived += self._take_blocks(sack.blocks)
-        was_closed, self._peer_window = self._peer_window < self._room, sack.window
+        was_closed, self._peer_window = self._peer_window < self._path.room, sack.window
         if arrived:
             self._on_arrival(arrived, flight, now)
         if self._arrived and self._flight:
@@ -193,7 +223,7 @@ class Sender:
         elif was_closed:
             # The peer may keep its window shut for as long as it answers (§6.1 A).
             self.waiting_since = now
-            if sack.window >= self._room:
+            if sack.window >= self._path.room:
                 self._timeouts = 0
                 self._lose_flight(now)
                 self._restart_timer(now)
@@ -208,6 +238,7 @@ class Sender:
     def on_path_change(self, now: float) -> None:
         """Start afresh (RFC 8261 §6.1). If the old path had gone silent, resend without delay."""
         self.congestion.start(self._packet)
+        self._bulk = 0
         if self._timeouts:
             self._timeouts = self._probe = 0
             self._lose_flight(now)
@@ -215,6 +246,9 @@ class Sender:
             self._advance_forward_point(repeat=True)
 
     def handle_timeout(self, now: float) -> None:
+        if now >= self.spares.deadline:
+            self.spares.spend(now, self._rtt.smoothed)
+            self._spare_due = True
         if now >= self._loss_time:
             self._detect_losses(now)
         if now >= self._t3:
@@ -229,23 +263,39 @@ class Sender:
             self._restart_timer(now)
             self._advance_forward_point(repeat=True)
 
+    def _spare(self, room: int, now: float) -> bytes:
+        """Copies leave the timers and the flight as they are, but cannot be timed (§6.3.1 C5)."""
+        chunks = [chunk for chunk in self._flight.values() if chunk.message.reliable]
+        wire = b"".join([chunk.wire for chunk in chunks])
+        self._spare_due = False
+        if len(wire) > min(room, self._path.base):
+            return b""
+        for chunk in chunks:
+            chunk.retransmits += 1
+        self._repeated = dict.fromkeys(self._repeated, now)
+        return wire
+
     def _add_new(self, parts: list[bytes], room: int, now: float, early: bool) -> int:
-        outbox, largest = self._outbox, self._room - _HEADER
+        outbox, whole_room = self._outbox, self._path.room
         if not self._chunks and now - self._last_sent > _MIN_T3:
             self.congestion.on_idle(int((now - self._last_sent) / max(self._rtt.timeout, _MIN_T3)))
+            self._bulk = 0
+        largest = (whole_room if self._bulk >= BULK else self._path.base) - _HEADER
         while room > _HEADER and (message := outbox.current or outbox.peek(early)):
             data, offset, tsn = message.data, message.offset, self.next_tsn
             if now > message.expires and self._partial:
                 self._abandon(message)
                 continue
             size, flags = len(data) - offset, END
-            if size > room - _HEADER:
+            needed = size + _HEADER * -(-size // largest)
+            if needed > room:
                 # A message that may be given up spans as few packets as it can.
-                whole = size <= largest or (parts and not message.reliable)
+                whole = needed <= whole_room or (parts and not message.reliable)
                 # An early packet may be short of room, and no other may follow it.
                 if whole and not offset and (parts or not early):
                     break
-                size, flags = room - _HEADER, 0
+            if size > largest or size > room - _HEADER:
+                size, flags = min(largest, room - _HEADER), 0
             # With nothing outstanding, one chunk may probe a closed window (§6.1 A).
             credit = self._peer_window - self.in_flight - size
             if (credit < 0 and self._chunks) or len(self._chunks) >= MAX_OUTSTANDING:
@@ -272,10 +322,11 @@ class Sender:
                 message.protocol,
             )
             wire = header + data[offset : offset + size] + PADDING[size & 3]
-            self._chunks[tsn] = self._flight[tsn] = _Sent(message, wire, self._packet, now)
+            room -= len(wire)
+            chunk = _Sent(message, wire, self._packet, now, self._bundle)
+            self._chunks[tsn] = self._flight[tsn] = chunk
             self.in_flight += len(wire)
             self.outstanding += len(wire)
-            room -= len(wire)
             parts.append(wire)
         return room
 
@@ -294,12 +345,12 @@ class Sender:
             if chunk and not (chunk.abandoned or self._gap_acked >> (tsn - self.cumulative) & 1):
                 if self._exhausted(chunk, now):
                     self._abandon(chunk.message)
-                elif len(chunk.wire) > room:
-                    break
+                elif len(chunk.wire) > room and room < self._path.room:
+                    break  # Alone it goes all the same, since it cannot be made smaller.
                 elif tsn not in self._flight:
                     wire = chunk.wire = bytes([0, chunk.wire[1] | IMMEDIATE]) + chunk.wire[2:]
                     chunk.retransmits += 1
-                    chunk.packet, chunk.time = self._packet, now
+                    chunk.packet, chunk.time, chunk.bundle = self._packet, now, self._bundle
                     if self._timeouts and not parts:
                         self._note_repeat(tsn, now)
                     self._flight[tsn] = chunk
@@ -345,6 +396,7 @@ class Sender:
     def _stop_timers(self) -> None:
         self._t3 = self._loss_time = self._guessed = self.waiting_since = math.inf
         self._timeouts = 0
+        self.spares.cancel()
         # An emptied dict keeps its largest size until it is cleared.
         self._chunks.clear()
         self._flight.clear()
@@ -366,6 +418,8 @@ class Sender:
         if newest is None:
             return
         self._arrived = max(self._arrived, newest.packet)
+        self._path.on_arrival(max([chunk.bundle.size for chunk in arrived]))
+        self._bulk += flight - self.in_flight
         if not newest.retransmits:
             self._measure(newest, now)
         elif newest.packet == self._probe:
@@ -417,7 +471,10 @@ class Sender:
             self._lose(tsn, now)
 
     def _lose(self, tsn: int, now: float) -> None:
+        self.spares.lossy = True
         chunk = self._leave_flight(tsn)
+        if chunk and self._path.on_loss(chunk.bundle.size, chunk.time, now):
+            self._bulk = 0
         if chunk and self._exhausted(chunk, now):
             self._abandon(chunk.message)
         elif chunk:
@@ -439,10 +496,10 @@ class Sender:
         for tsn in tail:
             self._lose(tsn, now)
         self._urgent = bool(self._lost)
-        self._probe = self._packet + 1 if tail and self._peer_window >= self._room else 0
+        self._probe = self._packet + 1 if tail and self._peer_window >= self._path.room else 0
 
     def _on_t3(self, now: float) -> None:
-        if self._peer_window >= self._room:
+        if self._peer_window >= self._path.room:
             self.congestion.on_timeout(self._packet)
         self._lose_flight(now)
         if self._gap_acked & 2:
@@ -471,7 +528,7 @@ class Sender:
             if begun:
                 # One TSN stands for the unsent rest, so that the peer drops the part it has.
                 message.last_tsn = message.stream.last_tsn = self.next_tsn
-                self._chunks[self.next_tsn] = _Sent(message, b"", 0, 0.0)
+                self._chunks[self.next_tsn] = _Sent(message, b"", 0, 0.0, self._bundle)
                 self.next_tsn += 1
             self._outbox.consume(message, len(message.data) - message.offset)
         if begun:
@@ -493,7 +550,7 @@ class Sender:
         while point < self._forward_point:
             message = self._chunks[point + 1].message
             if message.ordered:
-                if message.stream.id not in skipped and 12 + 4 * len(skipped) > self._room:
+                if message.stream.id not in skipped and 12 + 4 * len(skipped) > self._path.base:
                     break
                 skipped[message.stream.id] = message.sequence
             point = message.last_tsn

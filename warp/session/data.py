@@ -58,6 +58,7 @@ class DataPlane:
         self.now = 0.0
         """The time of the latest input."""
         self._transport = transport
+        self._mtu = transport.config.mtu
         self._identity = identity
         self._entropy = entropy
 
@@ -184,15 +185,23 @@ class DataPlane:
         self.stale = sent = False
         if self.running:
             association = self.association
-            if self.phase is not _OPEN and association.insisting:
-                # werift answers SCTP although it lacks DTLS 1.2's last flight, and then breaks.
-                transport.repeat_final()
+            if self.phase is not _OPEN:
+                self._follow_handshake()
             while packet := association.poll_transmit(now, early=early):
                 transport.send_data(packet, early=early)
                 sent = True
             deadline = association.next_deadline()
             self.deadline = math.inf if deadline is None else deadline
         return sent
+
+    def _follow_handshake(self) -> None:
+        transport = self._transport
+        if transport.mtu < self._mtu:
+            self._mtu = transport.mtu
+            self.association.narrow(self._mtu - _RECORD_OVERHEAD)
+        if self.association.insisting:
+            # werift answers SCTP although it lacks DTLS 1.2's last flight, and then breaks.
+            transport.repeat_final()
 
     def transmit_first(self, first: FirstFlight, now: float) -> None:
         """Put a client's early messages beside its hello. It takes SNAP."""

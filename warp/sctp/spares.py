@@ -1,0 +1,39 @@
+"""Spare copies of a call's first small messages, once the path has been seen to lose packets.
+
+Nothing follows a lone message that could reveal its loss, so it waits for a timeout, and at the
+start of a call a person waits with it. Copies an eighth of a round trip apart cost a few hundred
+bytes. A path that loses nothing gets none, and each association has only so many.
+"""
+
+import math
+
+_EACH = 3
+_LEAST_RTT = 0.04
+"""On a shorter path the timeout is soon enough."""
+
+
+class Spares:
+    __slots__ = ("_copies", "_next", "left", "lossy")
+
+    def __init__(self, budget: int) -> None:
+        self.left = budget
+        self.lossy = False
+        self._copies = 0
+        self._next = math.inf
+
+    @property
+    def deadline(self) -> float:
+        return self._next if self.lossy else math.inf
+
+    def on_sent(self, now: float, rtt: float) -> None:
+        """Data has left, and all that is in flight would fit a small packet."""
+        self._copies = _EACH
+        self._next = now + rtt / 8 if self.left and rtt >= _LEAST_RTT else math.inf
+
+    def spend(self, now: float, rtt: float) -> None:
+        self.left -= 1
+        self._copies -= 1
+        self._next = now + rtt / 8 if self.left and self._copies else math.inf
+
+    def cancel(self) -> None:
+        self._next = math.inf
