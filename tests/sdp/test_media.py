@@ -30,6 +30,7 @@ def h264(id, number=102):
         ([PCMA], ["PCMA"]),
         ([PCMA, PCMU, Codec(9, "G722", 8000)], ["G722", "PCMU", "PCMA"]),
         (None, ["opus"]),
+        ([Codec(111, "OPUS", 48000)], ["OPUS"]),
     ],
 )
 def test_telephone_codecs_are_taken_only_without_opus(offered, names):

@@ -61,7 +61,9 @@ def identify(codec: Codec) -> tuple[object, ...]:
         profile += [stated[key] for key in defaults]
     elif name == "rtx":
         profile.append(_repaired_type(codec))
-    return name, codec.clock_rate, codec.channels or 1, *profile
+    # Any Opus decoder takes mono and stereo (RFC 7587 §7), and GStreamer may leave the count out.
+    channels = 2 if name == "opus" else codec.channels or 1
+    return name, codec.clock_rate, channels, *profile
 
 
 def _h264_profile(id: str) -> str:
