@@ -25,7 +25,8 @@ _PORTS = itertools.cycle(range(random.randrange(10_000, 30_000), 32_768))
 
 Popen = Callable[..., "subprocess.Popen[Any]"]
 """Starts a program in a process group of its own."""
-LOCAL: Popen = functools.partial(subprocess.Popen, start_new_session=True)
+LOCAL: Popen = functools.partial(subprocess.Popen, process_group=0)
+"""Not in a session of its own, which Linux would schedule apart, whatever our priority."""
 
 
 class Process:
