@@ -14,7 +14,7 @@ const REQUEST_MS = 30_000;
 const UNSTATED_LIFETIME = 60;
 const TICKET_STATUS = "Instant-Ticket-Status";
 
-const PROBE_ID = 1022; // The highest even stream that every browser has.
+const PROBE_ID = 1022; // Browsers have at least 1,024 streams, and a passive server opens odd ones.
 const PROBE_BURST = { count: 14, ms: 8 };
 const PROBE_TRAIL = { count: 40, ms: 16 };
 const POLL_MS = 250;
@@ -119,7 +119,8 @@ class Call extends EventTarget {
     this.#channels.add(channel);
     channel.addEventListener("error", ({ isTrusted, error }) => {
       if (!isTrusted || this.state === "connecting" || this.pc.signalingState === "closed") return;
-      if (error?.errorDetail === "sctp-failure") {
+      // Only an ABORT has a cause. Other errors are of this channel alone.
+      if (typeof error?.sctpCauseCode === "number") {
         this.#end("peer-aborted", `the server cut the call off (${error.message})`, channel);
       }
     });
@@ -203,7 +204,8 @@ class Call extends EventTarget {
         throw new Error(`the network path failed, and the server cannot restart ICE (${refusal})`);
       }
       if (silence > CONSENT_MS) throw new Error("nothing has come from the server for 30 s");
-      if (!(silence || unanswered) || refusal || performance.now() < restartAt) continue;
+      const free = !refusal && this.pc.signalingState === "stable" && performance.now() >= restartAt;
+      if (!(free && (silence || unanswered))) continue;
       try {
         await this.#restart(patch, PATCH_MS * 2 ** Math.min(unanswered, 2));
         unanswered = 0;
@@ -321,8 +323,8 @@ class Liveness {
 
     const rtt = 1000 * Math.max(0, ...stats.map((entry) => entry.currentRoundTripTime ?? 0));
     const waited = now - this.#askedAt;
-    // A check that has only just left needs no company.
-    // Nor does a path that is down: Firefox fails DTLS for good if a write has no socket.
+    // Not behind a check that has only just left, nor when ICE is down: Firefox fails DTLS for
+    // good if a write has no socket.
     if (!down && (stopped || waited > rtt)) this.#probes.send();
     // Without probes, one lost check must not count as a dead path.
     const due = this.#probes.usable ? 400 + 1.5 * rtt : 3000 + rtt;

@@ -14,6 +14,7 @@ from typing import Any
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
+from instant_connect.instance import mark
 from instant_connect.tickets.keys import KeyFile, Keys
 from instant_connect.tickets.ticket import Issuer
 from interop.browser import Browser
@@ -135,6 +136,9 @@ class Served:
             channel_id=0,
         )
         text, ufrag = sdp.write(answer), ticket.identity.ice.ufrag
+        if kind != "foreign":  # It is this server's, which therefore referees its race.
+            real, _ = await self.request("POST", "/tickets?dcid=0", offer)
+            text = mark(text, real.partition("a=instant-server:")[2].split()[0])
         if kind == "corrupt":
             return text.replace(ufrag, ufrag[:60] + "AB"[ufrag[60] == "A"] + ufrag[61:])
         return text

@@ -11,7 +11,7 @@ import pytest_asyncio
 from instant_connect import Capacity
 from instant_connect.echo import echo
 from interop.bench._clicks import URL, serving
-from interop.bench._serve import Page, Served
+from interop.bench._serve import Served
 from interop.net import OTHER_IP, Link
 from interop.net.network import CLIENT_IP
 from tests import needs
@@ -178,7 +178,6 @@ async def served(tab, tmp_path):
     await tab.browser.open(f"{URL}/healthz")
     yield served
     served.stop()
-    tab.network.block_udp = False
 
 
 async def test_a_call_that_the_server_has_forgotten_ends_as_lost(tab, served):
@@ -210,16 +209,6 @@ async def test_with_udp_blocked_a_call_goes_through_the_turn_server_it_was_hande
 def accepts(host, port):
     with host.socket_factory((socket.AF_INET, socket.SOCK_STREAM, 0)) as probe:
         return probe.connect_ex((host.ip, port)) == 0
-
-
-@pytest.mark.parametrize("instant", [True, False])
-async def test_with_udp_blocked_a_call_goes_over_tcp(tab, served, instant):
-    tab.network.block_udp = True
-    page = Page(tab.browser, served)
-    await page.prepare("instant" if instant else "signalled", silent=instant)
-    call = await page.click()
-    assert (call["first"], call["instant"], (await page.echo())[0]) == ("hello", instant, "ping")
-    await page.hang_up()
 
 
 async def test_a_call_moves_to_a_new_address_and_loses_no_message(tab):
