@@ -3,8 +3,9 @@
     pip install '.[pipecat]'
     python examples/pipecat_bot.py 8080
 
-Call it with Pipecat's browser client and `InstantConnectTransport`, or from the page at
-http://127.0.0.1:8080/. Put speech and language services where `Parrot` is.
+Call it with Pipecat's browser client and `InstantConnectTransport`, or with
+`warp connect http://127.0.0.1:8080 --instant --record heard.wav`.
+Put speech and language services where `Parrot` is.
 """
 
 import sys
@@ -58,7 +59,7 @@ async def make_app() -> web.Application:
         async with port, server:
             yield
 
-    app = signalling_app(server, origins=["*"])
+    app = signalling_app(server, origins=["*"], demo=False)
     app.cleanup_ctx.append(lifetime)
     return app
 

@@ -34,6 +34,8 @@ PUBLIC = [
     "instant_connect",
     "instant_connect.aiortc",
     "instant_connect.backend",
+    "instant_connect.integrations.pipecat",
+    "instant_connect.integrations.fastrtc",
     "instant_connect.sim",
     "warp.ice",
     "warp.sctp",

@@ -88,7 +88,7 @@ async def test_a_bad_ticket_falls_back(kind, silent_socket):
         call = await client.connect()
         await converse(call)
         assert (call.instant, call.ticket_status) == (False, kind)
-        assert held.call.reason.code == "race-lost"
+        assert held.call.reason.code == ("ice-refused" if kind == "used" else "race-lost")
         assert len(run.calls) == 1
         assert run.metric("warp_races_total", ticket=kind) == 1
 

@@ -125,3 +125,18 @@ async def test_a_half_open_call_is_ended_even_while_setup_waits(make):
         await pc.setRemoteDescription(await ticket_for(pc, state.server))
         await until(lambda: state.calls and state.calls[0].pc.connectionState == "closed")
         assert (state.calls[0].reason.code, state.server.calls) == ("half-open-timeout", {})
+
+
+async def test_a_call_from_a_ticket_survives_an_ice_restart(make):
+    async with running() as state, state.client() as client:
+        await client.ready()
+        call = await client.connect()
+        assert await call.channel.receive() == "hello"
+        port = state.server.port
+        port.add_link(port.candidates.pop().address, lambda *_: None)
+        port.bind("127.0.0.2")
+        call.session.transport.path.attempts = 3  # As after seconds without an answer.
+        await call.channel.send("ping")
+        assert await call.channel.receive() == "ping"
+        assert call.session.transport.path.remote[0] == "127.0.0.2"
+        assert [served.pc.connectionState for served in state.calls] == ["connected"]

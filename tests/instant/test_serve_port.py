@@ -1,0 +1,98 @@
+"""What `warp serve` adds to a port: Firefox on loopback, a delay, and HTTP beside calls."""
+
+import asyncio
+import re
+import subprocess
+import sys
+
+import aiohttp
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import make_mocked_request
+
+from instant_connect import Client
+from instant_connect.cli import ports
+from instant_connect.cli.ports import ServePort
+from instant_connect.http.signalling import private_metrics
+from tests.aio.helpers import block_udp
+from warp import aio
+from warp.dtls import Certificate
+
+FIREFOX = "Mozilla/5.0 (X11; Linux x86_64; rv:153.0) Gecko/20100101 Firefox/153.0"
+OWN = "127.0.0.7"
+"""Stands for the machine's address on its network."""
+
+
+async def test_only_a_local_firefox_gets_an_address_that_only_this_machine_reaches(monkeypatch):
+    async def offered(**headers):
+        grant = await port.grant(make_mocked_request("POST", "/calls", headers))
+        return grant.candidates and [candidate.host for candidate in grant.candidates]
+
+    monkeypatch.setattr(ports, "interface_addresses", lambda: [OWN])
+    agent, seen = {"User-Agent": FIREFOX}, []
+    async with await ServePort.open(["127.0.0.1"]) as port:
+        assert await offered() is None
+        assert await offered(**agent, Origin="https://elsewhere.example") is None
+        assert len(port.addresses) == 1
+        for _ in range(2):
+            assert await offered(**agent, Origin="http://localhost:8080") == ["127.0.0.1", OWN]
+        assert [candidate.host for candidate in port.candidates] == ["127.0.0.1"]
+        port.observe = lambda datagram: seen.append(datagram.source[0])
+        for sender in ("192.0.2.9", OWN):
+            port.deliver(b"anything", (sender, 9), port.addresses[1])
+        assert seen == [OWN]
+
+
+async def test_without_another_address_it_says_what_to_set(monkeypatch, caplog):
+    monkeypatch.setattr(ports, "interface_addresses", list)
+    async with await ServePort.open(["127.0.0.1"]) as port:
+        await port.grant(make_mocked_request("POST", "/calls", {"User-Agent": FIREFOX}))
+    assert "media.peerconnection.ice.loopback" in caplog.text
+
+
+@pytest.mark.parametrize("peer", ["8.8.8.8", "2600::1", "10.0.0.1", "::1"])
+async def test_metrics_are_for_private_addresses(peer):
+    """The requests are mocks: nothing is sent."""
+
+    async def status(path):
+        async def handler(request):
+            return web.Response()
+
+        try:
+            request = make_mocked_request("GET", path).clone(remote=peer)
+            return (await private_metrics(request, handler)).status
+        except web.HTTPForbidden:
+            return 403
+
+    private = peer in ("10.0.0.1", "::1")
+    assert (await status("/metrics"), await status("/healthz")) == (200 if private else 403, 200)
+
+
+async def test_https_and_calls_share_a_port_and_a_delayed_goodbye_is_sent(tmp_path, monkeypatch):
+    (pem := tmp_path / "tls.pem").write_bytes(Certificate.generate().to_pem())
+    options = ["--http-port", "0", "--add-rtt", "30", "--tls-cert", pem, "--max-memory", "8"]
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", "warp.cli", "serve", *options, stdout=subprocess.PIPE
+    )
+
+    async def open_without_udp(hosts, open=aio.Port.open):
+        block_udp(port := await open(hosts))
+        return port
+
+    monkeypatch.setattr(aio.Port, "open", open_without_udp)
+    try:
+        url = re.search(r"https://\S+", (await process.stdout.readline()).decode())[0]
+        async with (
+            aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=False)) as http,
+            Client(url, hosts=["127.0.0.1"], http=http) as client,
+        ):
+            assert await client.ready()
+            call = await client.connect()
+            assert await call.channel.receive() == "hello"
+            assert call.session.transport.path.protocol == "tcp"
+            process.terminate()
+            assert (await call.wait_closed()).code == "peer-closed"
+    finally:
+        if process.returncode is None:
+            process.terminate()
+        await process.wait()
