@@ -138,3 +138,16 @@ async def test_two_names_of_one_stun_server_are_both_answered():
         await aio.gather(port, [aio.IceServer(url) for url in urls])
         assert now() - start < 0.1
         assert found(port, "srflx") == [("203.0.113.1", 5)]
+
+
+@virtual
+async def test_an_allocation_is_made_again_when_its_address_goes(addresses):
+    addresses.append("127.0.0.1")
+    async with Server() as turn, serving() as listener, aio.Port() as port:
+        await aio.gather(port, [aio.IceServer(f"turn:{turn.where}")])
+        call = await dial(port, listener)
+        addresses.clear()
+        await asyncio.sleep(3)
+        assert await echoes(call)
+        assert turn.requests["ALLOCATE"] == 2
+        assert call.session.transport.path.local == turn.relay.address
