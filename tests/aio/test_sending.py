@@ -175,3 +175,13 @@ async def test_a_full_listener_is_an_error_that_names_the_limit():
         with pytest.raises(aio.Overloaded, match="limit of 1 calls"):
             async with warp.connect(signal_to(listener), hosts=LOOPBACK):
                 pass
+
+
+@virtual
+async def test_a_hang_up_on_what_waits_for_a_channel_is_no_orderly_end():
+    async with warp.listen() as listener:
+        async with warp.connect(signal_to(listener, None), hosts=LOOPBACK, channel_id=7):
+            server = await anext(aiter(listener))
+            await server.channel.send("anyone?")
+        reason = await server.wait_closed()
+        assert (reason.code, reason.error, server.undelivered) == ("peer-closed", True, 1)

@@ -5,6 +5,7 @@ import logging
 import math
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from warp import events, sdp
@@ -72,7 +73,11 @@ class Call:
     @property
     def reason(self) -> Reason | None:
         """Why the call ended, once it has."""
-        return self.session.reason
+        reason = self.session.reason
+        if reason and not reason.error and (self._unsent or self._channels.kept):
+            # The session has never seen the messages that waited for the first channel.
+            return replace(reason, message=f"{reason.message}, with messages unsent", error=True)
+        return reason
 
     @property
     def undelivered(self) -> int:
