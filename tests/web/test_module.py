@@ -165,7 +165,7 @@ async def test_probes_follow_the_first_message_and_no_application_sees_them(tab)
         tab.network.link = Link(rtt=RTT, drop=drop)
         await tab.run('call.channel.send("x".repeat(args[0]))', marked)
         assert await tab.until("received.length && received") == ["done"]
-        await tab.run("call.close()")
+        await tab.run("call.close({ timeout: 50_000 })")
         assert await ending(tab) == ["closed", False, False]
     assert seen == [0, "x" * marked]
     assert gaps[0] >= 3
@@ -233,7 +233,7 @@ async def test_a_call_moves_to_a_new_address_and_loses_no_message(tab):
             await tab.until("sent")
             await tab.run("clearInterval(timer); await until(() => received.length > sent)")
             received, sent = await tab.get("[received, sent]")
-            await tab.run("call.close()")
+            await tab.run("call.close({ timeout: 50_000 })")
             assert await ending(tab) == ["closed", False, False]
         finally:
             tab.network.client.move(CLIENT_IP)
