@@ -155,6 +155,14 @@ def test_the_delay_stays_bounded_while_the_clocks_drift(sign, sound, minutes, pp
     assert run.stats.concealed == 0
 
 
+def test_a_leap_in_timestamps_behind_garbage_costs_no_more_than_its_packets():
+    sent = packets(tone(0.2), sequence=0, timestamp=0)
+    garbage = [RtpPacket(111, 10 + n, 9600, 1, b"\xff") for n in range(40)]
+    leap = replace(sent[0], sequence=50, timestamp=2**31 - 1)
+    run = Run([*path(sent), *((0.19, packet) for packet in (*garbage, leap)), (0.5, sent[0])])
+    assert run.stats.removed < 1
+
+
 def test_a_cut_in_a_steady_tone_makes_no_click():
     run = Run(path(packets(tone(20, 8000, 210), PCMU), ptime=0.0199), Format(8000))
     assert run.stats.removed > 0.04

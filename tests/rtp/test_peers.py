@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 
 import warp
+from instant_connect import Server
 from interop.net import Link
 from tests import needs
 from tests.interop import fixtures
@@ -29,6 +30,23 @@ pc.ontrack = ({track}) => {
 };
 await pc.setLocalDescription();
 return pc.localDescription.sdp"""
+ONE_CODEC = """
+const context = new AudioContext(), voice = new OscillatorNode(context, {frequency: 660});
+const microphone = voice.connect(context.createMediaStreamDestination());
+voice.start();
+window.pc = new RTCPeerConnection();
+const {codecs} = RTCRtpReceiver.getCapabilities("audio");
+pc.addTransceiver(microphone.stream.getTracks()[0])
+  .setCodecPreferences(codecs.filter((codec) => codec.mimeType == `audio/${args[0]}`));
+await pc.setLocalDescription();
+return pc.localDescription.sdp"""
+HEAR = """
+await pc.setRemoteDescription({type: "answer", sdp: args[0]});
+const srcObject = new MediaStream([pc.getReceivers()[0].track]);
+window.element = Object.assign(new Audio(), {srcObject, autoplay: true});
+const loud = (s) => s.type == "inbound-rtp" && s.audioLevel > 0.2;
+while (![...(await pc.getStats()).values()].some(loud)) await new Promise((r) => setTimeout(r, 50));
+"""
 VIDEO_STATS = """
 const all = [...(await pc.getStats()).values()];
 const find = (type) => all.find((s) => s.type == type && s.kind == "video") ?? {};
@@ -74,6 +92,33 @@ async def test_chromiums_video_is_echoed_through_loss(tmp_path):
     assert pair["availableOutgoingBitrate"] > 300_000  # Where it starts, without our feedback.
     assert len(levels - {None}) > 1
     assert ours.rtt >= 0.04
+
+
+@pytest.mark.parametrize("name", ["PCMU", "G722"])
+async def test_chromium_without_opus_is_heard_and_spoken_to_by_ticket(name):
+    audio = needs.module("warp.audio")
+    from tests.audio.helpers import pitch, tone
+
+    heard = asyncio.Queue()
+
+    async def talk(call):
+        async with audio.Audio(call.audio, 16000) as sound:
+            sound.play(tone(1) * 100)
+            async for pcm in sound:
+                heard.put_nowait(pcm if audio.level(pcm) > -20 else b"")
+
+    with fixtures.network() as net:
+        with net.server.entered():
+            port = await aio.Port.open([net.server.ip])
+        async with port, Server(port, talk) as server, fixtures.chromium(net.client) as browser:
+            answer = server.issue(await browser.evaluate(ONE_CODEC, name))
+            assert f"{name}/8000" in answer.sdp
+            await browser.evaluate(HEAR, answer.sdp)
+            async with asyncio.timeout(60):
+                sound = b""
+                while len(sound) < 16000:
+                    sound += await heard.get()
+    assert pitch(sound, 16000) == pytest.approx(660, abs=30)
 
 
 @asynccontextmanager

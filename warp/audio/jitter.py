@@ -182,7 +182,7 @@ class _Stream:
         self._end_wait(now)
         excess = self._excess(now)
         self._stats.delay = max(self._delay(now), 0.0)
-        if 0 <= excess <= _SLACK:
+        if 0 <= excess <= _SLACK or self.stalled:
             self._off_target = 0.0
             return self._convert(self._advance(now))
         return self._convert(self._adjust(excess, now))
