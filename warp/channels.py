@@ -250,6 +250,12 @@ class Channels:
         channel._closed_here = True
         self._begin_closing(channel)
 
+    def open_ahead(self) -> None:
+        """Internal. Report channels as open before the handshake ends, so that an application
+        that waits for that has its first messages ready for COOKIE-ECHO."""
+        if not self._established:
+            self._on_established()
+
     def fail(self, reason: Reason) -> None:
         """Internal. Close every channel at once."""
         for channel in (*self._channels.values(), *self._unassigned):
@@ -274,9 +280,7 @@ class Channels:
                 if channel := self._channels.get(event.stream):
                     return ChannelDrained(channel)
             elif isinstance(event, Established):
-                self._established = True
-                for channel in list(self._channels.values()):
-                    self._announce(channel)
+                self._on_established()
             elif isinstance(event, IncomingReset):
                 for stream in event.streams or sorted(self._receiving):
                     self._on_incoming_reset(stream)
@@ -289,6 +293,12 @@ class Channels:
                 self.fail(event.reason)
                 self._events.append(event)
         return self._events.popleft()
+
+    def _on_established(self) -> None:
+        announced, self._established = self._established, True
+        for channel in list(self._channels.values()):
+            if not announced or channel._stream.id >= self._association.streams:
+                self._announce(channel)
 
     def _free_id(self) -> int:
         """Ids go round, so that one is reused as late as possible."""

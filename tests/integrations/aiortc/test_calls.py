@@ -18,7 +18,7 @@ from aiortc.exceptions import InvalidStateError, OperationError
 from aiortc.sdp import candidate_from_sdp
 
 from tests.instant.running import until
-from tests.integrations.aiortc.support import chat, collect, frame, negotiate, stats
+from tests.integrations.aiortc.support import chat, collect, frame, negotiate
 from warp import aio, sdp
 from warp.config import Config
 from warp.integrations.aiortc import RTCPeerConnection
@@ -81,11 +81,11 @@ async def test_statistics_have_the_same_records_as_the_stock_peers(make):
     await negotiate(ours, stock)
     for next_track in tracks:
         await frame(await next_track())
-    a, b = await ours.getStats(), await stock.getStats()
+    b, a = await stock.getStats(), await ours.getStats()
     # The remote records come with RTCP, at a random time.
     kinds = [{type(s) for s in r.values() if not re.match("remote-.*rtp", s.type)} for r in (a, b)]
     assert kinds[0] == kinds[1]
-    [transport], [theirs] = await stats(ours, "transport"), await stats(stock, "transport")
+    [transport], [theirs] = ([s for s in r.values() if s.type == "transport"] for r in (a, b))
     pair = a[transport.selectedCandidatePairId]
     their_pair = b[theirs.selectedCandidatePairId]
     assert a[pair.localCandidateId].port == b[their_pair.remoteCandidateId].port
@@ -349,3 +349,19 @@ async def test_the_hybrid_key_exchange_can_be_asked_for(make):
     pc = make(config=Config().replace(dtls__key_shares=("X25519MLKEM768",)))
     await connect(make(aiortc.RTCPeerConnection), pc)
     assert (pc.features.group, pc.features.post_quantum) == ("X25519MLKEM768", True)
+
+
+@pytest.mark.parametrize(("caller", "lite"), [("ours", True), ("stock", False)])
+async def test_a_lite_server_is_a_full_agent_for_stock_aiortc(make, caller, lite):
+    server = make(lite=True)
+    await connect(make(ENDS[caller]), server)
+    assert ("a=ice-lite" in server.localDescription.sdp) == lite
+
+
+async def test_without_snap_a_channel_opens_in_time_for_the_cookie(make):
+    a, b = make(aiortc.RTCPeerConnection), make()
+    here, there, states = chat(a), chat(b, "hello"), []
+    there.on("open", lambda: states.append((b.connectionState, b.sctp.state)))
+    await negotiate(a, b)
+    assert await here.next() == "hello"
+    assert states == [("connected", "connecting")]

@@ -55,7 +55,8 @@ class RTCPeerConnection(aiortc.RTCPeerConnection):
         `config` has the other switches and the timers; its `early_data`, `setup` and `codecs` are
         not used.
         """
-        configuration, config = configuration or RTCConfiguration(), config or Config()
+        configuration = configuration or RTCConfiguration()
+        config = config or (Config.server() if lite else Config())
         self._servers = ice_servers(configuration)
         if port:
             if self._servers or configuration.iceTransportPolicy is RTCIceTransportPolicy.RELAY:
@@ -157,6 +158,7 @@ class RTCPeerConnection(aiortc.RTCPeerConnection):
         if sessionDescription.type in _ANSWERS:
             self._start(offerer=True)
         else:
+            self._suit(parsed)
             self._follow_restart(parsed)
 
     async def close(self) -> None:
@@ -198,6 +200,12 @@ class RTCPeerConnection(aiortc.RTCPeerConnection):
             if isinstance(transport := users.get(media.rtp.muxId), DtlsTransport):
                 sections.setdefault(transport, media)
         return sections
+
+    def _suit(self, offer: SessionDescription) -> None:
+        for transport, media in self._sections(offer).items():
+            if transport not in self._peers:
+                parameters = descriptions.transport_parameters(media, self._remote.sped)
+                transport.ice.suit(parameters, media.ice_candidates)
 
     def _follow_restart(self, offer: SessionDescription) -> None:
         for transport, media in self._sections(offer).items():

@@ -4,6 +4,7 @@ Neither calls its base class's constructor, which would make an aioice connectio
 """
 
 import asyncio
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,7 +24,7 @@ from pyee.asyncio import AsyncIOEventEmitter
 from warp import aio
 from warp.aio.remote import reach
 from warp.integrations.aiortc.link import Link
-from warp.parameters import Candidate
+from warp.parameters import Candidate, TransportParameters
 from warp.reason import Reason
 from warp.wire import Address
 
@@ -154,6 +155,10 @@ class IceTransport(RTCIceTransport):
             self._gatherer.remove_all_listeners()
             self.remove_all_listeners()
             await self._gatherer.release()
+
+    def suit(self, offer: TransportParameters, candidates: list[RTCIceCandidate]) -> None:
+        """Before the first answer: a lite server is a full agent for stock aiortc."""
+        self.link.suit(dataclasses.replace(offer, candidates=tuple(map(_from_aiortc, candidates))))
 
     def update(self) -> None:
         """Act on whatever has changed: candidates on either side, or the start of the link."""

@@ -321,11 +321,14 @@ class SctpTransport(RTCSctpTransport):
             self._dispatch()
 
     def _dispatch(self) -> None:
-        """With SNAP the association is up long before there is a path, and its events wait."""
+        """With SNAP the association is up long before there is a path, and its events wait.
+        Without, channels open with DTLS, and what is sent then leaves with COOKIE-ECHO."""
         link = self._dtls.link
         opened = self._dtls.encrypted or link.early_writable
         if not opened and link.reason:
             self._close(link.reason)
+        if opened and self._data.running:
+            self._data.channels.open_ahead()
         while opened and not self._paused and (event := self._data.poll_event()):
             self._data.stale = True  # Reading can reopen the window, and an OPEN wants its ACK.
             link.wake()
