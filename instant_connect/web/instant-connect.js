@@ -244,7 +244,8 @@ class Probes {
   constructor(pc, id) {
     if (id === null) return;
     try {
-      const options = { negotiated: true, id, ordered: false, maxRetransmits: 0 };
+      // Reliable, since Chromium skips abandoned messages one gap at a time, which holds up a close.
+      const options = { negotiated: true, id, ordered: false };
       this.#channel = RTCPeerConnection.prototype.createDataChannel.call(pc, "", options);
     } catch {
       // The application has that id, and the call does without.

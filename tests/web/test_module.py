@@ -233,7 +233,7 @@ async def test_a_call_moves_to_a_new_address_and_loses_no_message(tab):
             await tab.until("sent")
             await tab.run("clearInterval(timer); await until(() => received.length > sent)")
             received, sent = await tab.get("[received, sent]")
-            await tab.run("call.close({ timeout: 50_000 })")
+            await tab.run("call.close({ timeout: 15_000 })")
             assert await ending(tab) == ["closed", False, False]
         finally:
             tab.network.client.move(CLIENT_IP)
