@@ -123,3 +123,16 @@ def test_spare_copies_run_out():
         pair.a.send(channel, "hello")
         pair.run(1)
     assert len(pair.a.data()) == 20 + 1 + pair.config.spare_copies
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_early_data_goes_again_if_no_sack_follows_the_peers_finished(lost):
+    pair = Pair()
+    pair.a.early = True
+    pair.a.lose(ChunkType.DATA, *[0] * lost)
+    pair.a.send(pair.channel(), "hello", early=True)
+    pair.run(RTT - 0.001)
+    pair.a.early = False
+    pair.run(1)
+    assert pair.b.times == [pytest.approx(RTT / 2 + lost * (RTT * 9 / 8 - 0.001))]
+    assert lost or len(pair.a.data()) == 1

@@ -125,7 +125,7 @@ class Association:
         self._backlog = 0
         self._lost = 0
         """Undelivered messages that will never be sent again."""
-        self._running = self._stopping = False
+        self._running = self._stopping = self._verified = False
 
     @property
     def init(self) -> bytes:
@@ -345,11 +345,8 @@ class Association:
             return self.poll_early(HEADER_SIZE + self._path.room, now)
         if self._replies:
             return self._replies.pop(0)
-        if self._heard == math.inf:
-            self._heard = now
-        if self.state is State.COOKIE_WAIT and self._retry.paused:
-            # An early INIT's answer comes right behind the peer's Finished, or never.
-            self._retry.deadline = now + self._rtt.smoothed * _INIT_GRACE
+        if not self._verified:
+            self._on_verified(now)
         if self.state is not _ESTABLISHED or self._retry.due:
             if packet := self._poll_state(now):
                 return packet
@@ -402,6 +399,14 @@ class Association:
                 self._retry.start()
         if dead:
             self.abort(TIMED_OUT)
+
+    def _on_verified(self, now: float) -> None:
+        """The first poll that is not early. What left before it should be answered about now."""
+        self._verified, self._heard = True, min(self._heard, now)
+        if self.state is State.COOKIE_WAIT and self._retry.attempts:
+            self._retry.deadline = now + self._rtt.smoothed * _INIT_GRACE
+        elif self._running:
+            self._sender.on_verified(now)
 
     def _heartbeat_time(self) -> float:
         interval, retry = self.config.heartbeat_interval, self._retry

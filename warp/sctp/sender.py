@@ -235,6 +235,11 @@ class Sender:
         """SHUTDOWN acknowledges like a SACK that says nothing of gaps or the window (§9.2)."""
         self.on_sack(Sack(cumulative, self._peer_window), now)
 
+    def on_verified(self, now: float) -> None:
+        """The SACK for early data comes right behind the peer's Finished, or something is lost."""
+        if 0 < self.in_flight <= self._path.base:
+            self.spares.on_sent(now, self._rtt.smoothed, overdue=True)
+
     def on_path_change(self, now: float) -> None:
         """Start afresh (RFC 8261 §6.1). If the old path had gone silent, resend without delay."""
         self.congestion.start(self._packet)

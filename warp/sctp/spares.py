@@ -13,21 +13,23 @@ _LEAST_RTT = 0.04
 
 
 class Spares:
-    __slots__ = ("_copies", "_next", "left", "lossy")
+    __slots__ = ("_copies", "_next", "_overdue", "left", "lossy")
 
     def __init__(self, budget: int) -> None:
         self.left = budget
         self.lossy = False
+        self._overdue = False
         self._copies = 0
         self._next = math.inf
 
     @property
     def deadline(self) -> float:
-        return self._next if self.lossy else math.inf
+        return self._next if self.lossy or self._overdue else math.inf
 
-    def on_sent(self, now: float, rtt: float) -> None:
-        """Data has left, and all that is in flight would fit a small packet."""
-        self._copies = _EACH
+    def on_sent(self, now: float, rtt: float, *, overdue: bool = False) -> None:
+        """Data has left, and all that is in flight would fit a small packet. If its SACK is
+        `overdue` by the first copy's time, no other sign of loss is needed."""
+        self._copies, self._overdue = _EACH, overdue
         self._next = now + rtt / 8 if self.left and rtt >= _LEAST_RTT else math.inf
 
     def spend(self, now: float, rtt: float) -> None:

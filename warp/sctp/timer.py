@@ -21,11 +21,6 @@ class Retry:
     def __init__(self) -> None:
         self.stop()
 
-    @property
-    def paused(self) -> bool:
-        """Whether the chunk has been sent and has no deadline."""
-        return self.attempts > 0 and not self.due and self.deadline == math.inf
-
     def stop(self) -> None:
         self.due = False
         self.attempts = 0
