@@ -28,7 +28,7 @@ services:
     command: >-
       warp relay --config /config/fleet.ini --route-keys /route/route.keys
       --listen 0.0.0.0:3478 --workers 2 --internal 0.0.0.0:9090 --redis redis://redis:6379/0
-    ports: ["127.0.0.1:3478:3478/udp"]
+    ports: ["127.0.0.1:3478:3478/udp", "127.0.0.1:3478:3478/tcp"]
     # The directory and not the file, which an editor replaces.
     volumes: [".:/config:ro", "route:/route:ro"]
 
@@ -36,7 +36,7 @@ services:
     <<: *warp
     command: >-
       warp relay --config /config/fleet.ini --route-keys /route/route.keys
-      --listen 0.0.0.0:3478 --cluster 1 --internal 0.0.0.0:9090
+      --listen 0.0.0.0:3478 --cluster 1 --no-tcp --internal 0.0.0.0:9090
     volumes: [".:/config:ro", "route:/route:ro"]
 
   transceiver:
@@ -56,7 +56,8 @@ services:
 
   redis:
     image: redis:8
-    command: [redis-server, --save, "", --maxmemory, 64mb, --maxmemory-policy, volatile-ttl]
+    command: >-
+      redis-server --save "" --protected-mode no --maxmemory 64mb --maxmemory-policy volatile-ttl
     restart: unless-stopped
 
 volumes:

@@ -29,6 +29,7 @@ spec:
             - --internal=0.0.0.0:9090
             - --workers=2
             - --cluster=1
+            - --no-tcp
           ports:
             - { name: calls, containerPort: 3478, protocol: UDP }
             - { name: internal, containerPort: 9090 }

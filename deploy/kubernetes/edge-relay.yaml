@@ -1,4 +1,4 @@
-# The one public UDP port. For each further region, run this file and redis.yaml there.
+# The one public port, for UDP and TCP. For each further region, run this file and redis.yaml there.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -31,6 +31,7 @@ spec:
             - --redis=redis://redis:6379/0
           ports:
             - { name: calls, containerPort: 3478, protocol: UDP }
+            - { name: calls-tcp, containerPort: 3478 }
             - { name: internal, containerPort: 9090 }
           readinessProbe:
             httpGet: { path: /healthz, port: internal }
@@ -60,4 +61,6 @@ spec:
   # Without this, the relay sees a node's address in place of the client's.
   externalTrafficPolicy: Local
   selector: { app: edge-relay }
-  ports: [{ name: calls, port: 3478, protocol: UDP, targetPort: calls }]
+  ports:
+    - { name: calls, port: 3478, protocol: UDP, targetPort: calls }
+    - { name: calls-tcp, port: 3478, protocol: TCP, targetPort: calls-tcp }

@@ -18,7 +18,8 @@ spec:
       containers:
         - name: redis
           image: redis:8
-          command: [redis-server, --save, "", --maxmemory, 384mb, --maxmemory-policy, volatile-ttl]
+          command: [redis-server, --save, "", --protected-mode, "no"]
+          args: [--maxmemory, 384mb, --maxmemory-policy, volatile-ttl]
           ports: [{ name: redis, containerPort: 6379 }]
           readinessProbe:
             tcpSocket: { port: redis }
