@@ -20,7 +20,8 @@ INPUT_HEADER = 7
 
 async def serve_events(socket: web.WebSocketResponse) -> None:
     start = await socket.receive_json()
-    await socket.send_json({"type": "accept"})
+    # An echo is live: after a stall it should catch up, and not stay late.
+    await socket.send_json({"type": "accept", "live": True})
     if start["role"] == "standby":
         # Load the model here. The client's audio and messages already arrive, as copies.
         await socket.send_json({"type": "ready"})

@@ -68,5 +68,6 @@ class Liveness:
                 return None
             self._usual, self._clock = delay, least
         self._clock = max(least, self._clock - _DRIFT * WINDOW)
+        self._usual = min(self._usual, delay)
         excess = delay - self._usual
         return delay, excess if excess > SLACK else 0.0

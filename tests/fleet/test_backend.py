@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import aiohttp
@@ -10,7 +11,7 @@ import pytest
 from instant_connect import Server, signalling_app
 from instant_connect.backend import Backend, protocol
 from interop.bench._fleet import Talker, frame
-from interop.bench._processes import LOOPBACK
+from interop.bench._processes import LOOPBACK, free_port
 from tests import needs
 from tests.clock import virtual
 from tests.fleet.support import client, eventually, request, serving, transceiver
@@ -286,6 +287,26 @@ async def test_first_messages_are_early_only_if_the_fleet_file_says_so(switch):
         assert await caller.ready()
         call = await caller.connect(first_messages=["first"])
         assert await call.channel.receive() == f"{switch} {switch}"
+
+
+@virtual
+async def test_the_manuals_example_counts_across_a_handover(monkeypatch):
+    code = re.search(
+        r"```python\n(.*?)```", (needs.ROOT / "docs/backend.md").read_text(), re.DOTALL
+    )
+    port, programs = free_port(), []
+    monkeypatch.setattr(asyncio, "run", programs.append)
+    exec(code[1].replace("9000", str(port)), {})
+    program = asyncio.create_task(*programs)
+    async with transceiver(primary=port) as node:
+        call = await node.call()
+        assert await call.channel.receive() == "hello"
+        for number in 1, 2:
+            await call.channel.send("x")
+            assert await call.channel.receive() == f"message {number}"
+            assert [*(await node.service.hand_over("primary", source="primary")).values()] == [None]
+    program.cancel()
+    await asyncio.wait([program])
 
 
 @virtual
