@@ -136,3 +136,15 @@ def test_early_data_goes_again_if_no_sack_follows_the_peers_finished(lost):
     pair.run(1)
     assert pair.b.times == [pytest.approx(RTT / 2 + lost * (RTT * 9 / 8 - 0.001))]
     assert lost or len(pair.a.data()) == 1
+
+
+def test_timeouts_during_a_slow_handshake_do_not_hold_up_what_follows():
+    pair = Pair(loss=1)
+    pair.a.early = True
+    channel = pair.channel()
+    pair.a.send(channel, "hello", early=True)
+    pair.run(2)
+    pair.loss, pair.a.early = 0, False
+    pair.a.send(channel, bytes(5000))
+    pair.run(RTT / 2 + 0.001)
+    assert pair.b.messages == ["hello", bytes(5000)]

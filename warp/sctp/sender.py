@@ -236,8 +236,12 @@ class Sender:
         self.on_sack(Sack(cumulative, self._peer_window), now)
 
     def on_verified(self, now: float) -> None:
-        """The SACK for early data comes right behind the peer's Finished, or something is lost."""
-        if 0 < self.in_flight <= self._path.base:
+        """The SACK for early data comes right behind the peer's Finished, or something is lost.
+        Timeouts until now measured the handshake, and say nothing of congestion."""
+        if self._timeouts:
+            self._repeated, self._unmeasured = {}, 0
+            self.on_path_change(now)
+        elif 0 < self.in_flight <= self._path.base:
             self.spares.on_sent(now, self._rtt.smoothed, overdue=True)
 
     def on_path_change(self, now: float) -> None:
