@@ -24,6 +24,7 @@ from instant_connect.backend.backlog import OVERHEAD
 from instant_connect.backend.channels import ChannelDirectory
 from instant_connect.backend.protocol import Command, Event, Input, OpenChannel, Output, Role
 from instant_connect.backend.streams import (
+    HANDED_OVER,
     MAX_UNREAD_PACKETS,
     OPUS,
     BackendChannel,
@@ -52,7 +53,6 @@ CHANNEL_GRACE = 5.0
 """How long `close` waits for a channel that has messages to send and is not open yet."""
 
 _LOST = Reason("transceiver-lost", "the link to the transceiver broke")
-_HANDED_OVER = Reason("handed-over", "another backend has the call", error=False)
 _ORDERLY = ("closed", "peer-closed", "server-closed", "port-closed", "handed-over")
 """For revision 1, whose `end` does not say whether it is an error."""
 
@@ -85,6 +85,8 @@ class BackendCall:
         """The client's `IP:PORT`, once it is known."""
         self.features = Features(False, False, None, None, False)
         self.reason: Reason | None = None
+        self.undelivered = 0
+        """Once the call has ended, how many messages may be lost, at the most."""
         self.audio: BackendTrack | None = None
         self.role: Role = "primary"
         """A `standby` becomes `primary`. What it sends until then is discarded, as a `shadow`'s."""
@@ -328,7 +330,7 @@ class BackendCall:
             case protocol.ChannelAdded():
                 self._channels.add(event)
             case protocol.ChannelRemoved():
-                self._channels.remove(event.channel)
+                self._channels.remove(event.channel, event.error)
             case protocol.Verified():
                 self.client, self.verified, self.confidential = event.client, True, True
                 self.features = Features(
@@ -348,7 +350,7 @@ class BackendCall:
                 self._refusals[:] = [event.message]
             case protocol.Error():
                 log.warning("call %s: %s", printable(self.id), printable(event.message))
-                self._channels.refused(event.request)
+                self._channels.refused(event.request, event.message)
             case protocol.Ended():
                 error = event.reason not in _ORDERLY if event.error is None else event.error
                 taken = self.messages if event.messages is None else event.messages
@@ -434,7 +436,8 @@ class BackendCall:
         """`taken` of the messages are known to be on their way. `told`: it is the transceiver's."""
         if self.reason:
             return
-        if taken < self.messages:
+        self.undelivered = max(0, self.messages - taken)
+        if self.undelivered:
             if not reason.error:
                 reason = Reason("undelivered", "messages may not have arrived")
             self._untold = reason
@@ -452,7 +455,7 @@ class BackendCall:
             self._close_callbacks.pop(0)(self)
 
 
-_REFUSALS = {Stage.CLOSING: HANG_UP, Stage.RELEASED: _HANDED_OVER}
+_REFUSALS = {Stage.CLOSING: HANG_UP, Stage.RELEASED: HANDED_OVER}
 _ROLES: dict[str, Role] = {"primary": "primary", "standby": "standby"}
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from instant_connect.backend.protocol import ChannelAdded, OpenChannel
 from instant_connect.backend.streams import BackendChannel, Feed
+from warp.reason import Reason
 
 if TYPE_CHECKING:
     from instant_connect.backend.call import BackendCall
@@ -58,17 +59,17 @@ class ChannelDirectory:
         if not channel.opening:
             self.unaccepted.put(channel)
 
-    def remove(self, number: int) -> None:
+    def remove(self, number: int, error: str | None) -> None:
         if channel := self.by_id.pop(number, None):
-            channel.end()
+            channel.end(Reason(error, "the data channel failed") if error else None)
             if len(self.unaccepted.items) > MAX_UNACCEPTED and not channel.feed.items:
                 self.unaccepted.discard(channel)
 
-    def refused(self, request: int | None) -> None:
+    def refused(self, request: int | None, why: str) -> None:
         for channel in self:
             if channel.id is None and channel.opening and channel.opening.request == request:
                 self.unbound.remove(channel)
-                channel.end()
+                channel.end(Reason("channel-refused", why))
 
     def _new(self, opening: OpenChannel | None) -> BackendChannel:
         channel = BackendChannel(self._call, opening)

@@ -115,6 +115,7 @@ class Received:
 @dataclass(frozen=True, slots=True)
 class ChannelRemoved:
     channel: int
+    error: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

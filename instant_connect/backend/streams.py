@@ -26,6 +26,7 @@ HIGH_WATER = 256 << 10
 """`send` waits while more than this is queued."""
 MAX_UNREAD_PACKETS = 512
 MAX_UNSENT_AUDIO = 16 << 20
+HANDED_OVER = Reason("handed-over", "another backend has the call", error=False)
 
 _REPLY = 0.2
 """With more seconds than this queued behind it, a frame is part of a reply, and is not live."""
@@ -78,6 +79,7 @@ class BackendChannel:
         self._waiting_bytes = 0
         self._call = call
         self._closing = False
+        self._error: Reason | None = None
         self._turn = asyncio.Lock()
 
     @property
@@ -89,6 +91,14 @@ class BackendChannel:
     def closed(self) -> bool:
         return self._closing or self._call.reason is not None
 
+    @property
+    def reason(self) -> Reason | None:
+        """Why its messages have ended. With `error`, they may have been cut off."""
+        if not self.feed.ended:
+            return None
+        call = self._call
+        return self._error or call.refusal or (_CHANNEL_CLOSED if self._closing else HANDED_OVER)
+
     async def send(self, message: str | bytes, *, early: bool = False) -> None:
         async with self._turn:
             await self._call.until(lambda: self.buffered_amount <= HIGH_WATER or self.closed)
@@ -96,7 +106,7 @@ class BackendChannel:
 
     def send_nowait(self, message: str | bytes, *, early: bool = False) -> None:
         call = self._call
-        if reason := call.refusal or (self._closing and _CHANNEL_CLOSED):
+        if reason := call.refusal or (self._closing and (self._error or _CHANNEL_CLOSED)):
             raise CallEnded(reason)
         message = message if isinstance(message, str) else bytes(memoryview(message))
         size = len(message.encode() if isinstance(message, str) else message)
@@ -114,7 +124,7 @@ class BackendChannel:
     async def receive(self) -> str | bytes:
         async for message in self:
             return message
-        raise CallEnded(self._call.refusal or _CHANNEL_CLOSED)
+        raise CallEnded(self.reason or _CHANNEL_CLOSED)
 
     def close(self) -> None:
         if not self.closed:
@@ -137,8 +147,8 @@ class BackendChannel:
         if self._closing:
             self._ask_to_close()
 
-    def end(self) -> None:
-        self._closing = True
+    def end(self, error: Reason | None = None) -> None:
+        self._closing, self._error = True, error
         self.waiting.clear()
         self.feed.end()
 

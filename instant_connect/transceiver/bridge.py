@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from instant_connect.backend import protocol
 from instant_connect.backend.backlog import Allowance
 from instant_connect.backend.protocol import Command, HandOver, HangUp, Input, Released, Role
+from instant_connect.backend.streams import HANDED_OVER
 from instant_connect.server import ServerCall
 from instant_connect.transceiver.link import CLOSE_TIMEOUT, LINGER, BackendLink, LinkState
 from instant_connect.transceiver.metrics import TransceiverMetrics
@@ -27,7 +28,6 @@ SLOW_CLIENT_TIMEOUT = 60.0
 _LIVE, _COPY = int(Input.LIVE), int(Input.COPY)
 _ANY_SIZE = protocol.MAX_EVENT
 _pack_input = protocol.INPUT.pack
-_HANDED_OVER = Reason("handed-over", "another backend has the call", error=False)
 _NOT_READY = Reason("handover-failed", "the standby did not become ready")
 _BACKEND_LOST = Reason("backend-lost", "the backend could not be reached, or broke its link")
 _UNDELIVERED = Reason("undelivered", "the call ended before all its messages had passed")
@@ -147,7 +147,7 @@ class Bridge:
                 await old.until(lambda: isinstance(old.answer, Released))
         state = old.answer.state if isinstance(old.answer, Released) else None
         old.role, new.role = "shadow", "primary"
-        last_frame.add_done_callback(lambda _: old.finish(_HANDED_OVER))
+        last_frame.add_done_callback(lambda _: old.finish(HANDED_OVER))
         new.send_event(protocol.Activate(state))
         self._settled.set()
 
@@ -236,8 +236,9 @@ class Bridge:
             await asyncio.sleep(0)
         if self._channels.get(number) is channel and not self._call.reason:
             del self._channels[number]
+            error = reason.code if (reason := channel.reason) and reason.error else None
             for link in self._links:
-                link.send_event(protocol.ChannelRemoved(number))
+                link.send_event(protocol.ChannelRemoved(number, error))
 
     def _must_wait(self, link: BackendLink) -> bool:
         return link.congested or (link.closed and self._handover is not None)

@@ -85,6 +85,7 @@ async def test_one_application_runs_in_both_places(how):
         await call.connected()
         facts.extend([call.instant, call.context, call.features.sped, call.audio.codecs[0].name])
         await counter(call)
+        assert not call.channel.reason.error
         facts.append(await call.wait_closed())
 
     async with dial(how, application) as call:
@@ -134,7 +135,7 @@ async def test_a_sender_is_told_of_messages_that_the_client_never_took(how):
         try:
             await call.close()
         except aio.CallEnded as error:
-            told.set_result(error.reason)
+            told.set_result(call.undelivered and error.reason)
 
     async with dial(how, application) as call:
         assert (await asyncio.wait_for(told, 120)).error
@@ -174,6 +175,17 @@ async def test_channels_open_and_close_from_either_side(how):
             False,
             1.5,
         )
+
+
+@virtual
+async def test_a_channel_that_cannot_be_opened_ends_with_the_cause():
+    async def application(call):
+        with pytest.raises(aio.CallEnded, match="channel-refused") as caught:
+            await call.open_channel(id=70_000).receive()
+        await call.channel.send(str(caught.value))
+
+    async with dial("behind", application) as call:
+        assert "id" in await call.channel.receive()
 
 
 @virtual
@@ -317,6 +329,7 @@ async def test_a_lost_transceiver_is_an_error():
         [bridge] = node.service._bridges.values()
         bridge._links[0]._events._transport.underlying_transport.abort()
         assert (await call.wait_closed()).code == "transceiver-lost"
+        assert call.channel.reason.error
         with pytest.raises(aio.CallEnded):
             await call.channel.send("anyone?")
 

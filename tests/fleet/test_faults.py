@@ -161,6 +161,8 @@ def judge(record, entries, kills):
     client_content = not (record.told or record.reason.error)
     if client_content and record.ending != "abrupt":
         assert record.got == replies, "a cut-off looked orderly to the client"
+    if record.reason.remote and not record.reason.error:
+        assert record.got[-1:] == FAREWELL[-1:], "a failure looked like a hang-up"
     if len(entries) < 2:
         # What the transceiver has acknowledged dies with it, or with the backend.
         assert not client_content or any(record.began < when for when in kills)
