@@ -1,6 +1,7 @@
 """A port under load, and on a machine whose addresses change."""
 
 import asyncio
+import errno
 import os
 import socket
 
@@ -128,3 +129,20 @@ async def test_a_key_log_that_cannot_be_written_warns_once_and_calls_go_on(
         await dial(port, listener)
     assert "CLIENT_TRAFFIC_SECRET_0" in path.read_text()
     assert not shortage.current()
+
+
+@virtual
+async def test_any_free_number_is_one_that_is_free_on_every_address(monkeypatch):
+    bind, asked = socket.socket.bind, []
+
+    def taken_at_first(sock, address):
+        asked.append(address)
+        if len(asked) == 2:
+            raise OSError(errno.EADDRINUSE, "Address already in use")
+        bind(sock, address)
+
+    monkeypatch.setattr(socket.socket, "bind", taken_at_first)
+    async with await aio.Port.open(["127.0.0.1", "127.0.0.2"]) as port:
+        number = port.addresses[0][1]
+        assert port.addresses == [("127.0.0.1", number), ("127.0.0.2", number)]
+        assert [candidate.address for candidate in port.candidates] == port.addresses

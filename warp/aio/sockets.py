@@ -14,6 +14,7 @@ from warp.aio import hosts
 from warp.wire import Address, format_address
 
 _BUFFER = 4 << 20
+_RETRIES = 8
 _log = logging.getLogger("warp")
 
 
@@ -36,6 +37,17 @@ class Sockets(dict[Address, socket.socket]):
 
     def open(self, chosen: list[str] | None, number: int) -> None:
         """Raises `OSError` if a chosen host is refused."""
+        # A number that the system chose as free on one address may be taken on the next.
+        for _ in range(0 if number else _RETRIES):
+            try:
+                return self._open(chosen, number)
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+                self.close()
+        return self._open(chosen, number)
+
+    def _open(self, chosen: list[str] | None, number: int) -> None:
         self._chosen, self.number = chosen, number
         wanted = list(hosts.WILDCARDS) if chosen is None else chosen
         self.wildcards = [host for host in wanted if host in hosts.WILDCARDS]
