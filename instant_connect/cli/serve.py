@@ -28,7 +28,7 @@ from warp import aio
 from warp.aio.shortage import raise_descriptor_limit
 from warp.cli import command_app
 from warp.cli.output import fail
-from warp.config import Config
+from warp.config import SERVING
 from warp.wire import format_address
 
 app = command_app()
@@ -103,7 +103,7 @@ def serve(
                 port,
                 echo,
                 keys=keys,
-                config=Config.server(sped=sped, snap=snap),
+                config=SERVING.replace(sped=sped, snap=snap),
                 capacity=Capacity(calls=max_calls),
                 lifetime=ticket_lifetime,
                 survive_restart=survive_restart,

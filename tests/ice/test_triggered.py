@@ -3,7 +3,7 @@
 import pytest
 
 from tests.calls import Peers
-from warp.config import Config
+from warp.config import SERVING, Config
 from warp.parameters import Candidate
 from warp.sim import Nat
 from warp.sim.call import CLIENT
@@ -11,7 +11,7 @@ from warp.sim.call import CLIENT
 ELSEWHERE = ("192.0.2.99", 9999)
 
 
-def offered_by(foundation, server=None, **options):
+def offered_by(foundation, server=SERVING, **options):
     candidates = tuple(Candidate(foundation, 1, *address) for address in (CLIENT, ELSEWHERE))
     return Peers(Config(sped=False), server, **options).negotiate({"candidates": candidates})
 
@@ -19,9 +19,9 @@ def offered_by(foundation, server=None, **options):
 @pytest.mark.parametrize(
     ("foundation", "server", "lite"),
     [
-        ("0f" * 16, None, False),
-        ("2130706431", None, True),
-        ("0f" * 16, Config.server(ice__full_for_aioice=False), True),
+        ("0f" * 16, SERVING, False),
+        ("2130706431", SERVING, True),
+        ("0f" * 16, Config.server(), True),
     ],
 )
 def test_only_aioice_gets_a_full_agent(foundation, server, lite):

@@ -11,7 +11,7 @@ from warp.aio.inbox import Inbox
 from warp.aio.keylog import keylog_from_environment
 from warp.aio.occupancy import Occupancy
 from warp.aio.port import Port
-from warp.config import Config
+from warp.config import SERVING, Config
 from warp.dtls import Certificate
 from warp.reason import StateError
 from warp.session import Session
@@ -38,7 +38,7 @@ class Listener:
         max_half_open: int = 1_000,
     ) -> None:
         self.port = port
-        self.config = config or Config.server()
+        self.config = config or SERVING
         self.certificate = certificate or Certificate.generate()
         self._limits = max_calls, max_half_open
         self._occupancy = Occupancy()

@@ -14,7 +14,7 @@ class IceConfig:
     """Answer checks and form no pairs. For a server with a public address."""
     full_for_aioice: bool = False
     """With `lite`: answer an offer from stock aiortc as a full agent, which saves it a round trip.
-    The server still sends only to where a check came from. `Config.server()` sets it."""
+    The server still sends only to where a check came from. Default servers set it."""
     check_interval: float = 0.030
     """The pace of checks (Ta), and of SPED's repeats: what one lost datagram costs."""
     fast_checks: int = 16

@@ -17,7 +17,7 @@ from aiortc.exceptions import OperationError
 from aiortc.sdp import MediaDescription, SessionDescription
 
 from warp import aio
-from warp.config import Config
+from warp.config import SERVING, Config
 from warp.dtls import Certificate
 from warp.integrations.aiortc import descriptions
 from warp.integrations.aiortc.descriptions import Extensions
@@ -56,7 +56,7 @@ class RTCPeerConnection(aiortc.RTCPeerConnection):
         not used.
         """
         configuration = configuration or RTCConfiguration()
-        config = config or (Config.server() if lite else Config())
+        config = config or (SERVING if lite else Config())
         self._servers = ice_servers(configuration)
         if port:
             if self._servers or configuration.iceTransportPolicy is RTCIceTransportPolicy.RELAY:
