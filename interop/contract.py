@@ -18,6 +18,8 @@ FEATURES: Mapping[str, str] = {
     "p256-only": "switch that limits it to P-256",
     "cookie": "DTLS cookie exchange",
     "early-data": "data before the client's Finished",
+    "early-init": "SCTP INIT before the client's Finished",
+    "zero-rtt": "messages in the first packet",
     "lite": "ICE-lite mode",
     "ice-restart": "ICE restart",
     "tickets": "Instant Connect server",
@@ -35,6 +37,9 @@ class Unsupported(Exception):
 
 class PeerError(Exception):
     """The peer reported an error, broke the contract or exited."""
+
+    log = ""
+    """All that it logged, if it exited."""
 
 
 @dataclass(frozen=True, slots=True)

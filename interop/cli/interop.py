@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.text import Text
 
-from interop.matrix import record, report, selection
+from interop.matrix import known, record, report, selection
 from interop.matrix.cases import CASES
 from interop.matrix.cell import Cell
 from interop.matrix.runner import Matrix, Runner, Settings
@@ -51,6 +51,10 @@ def interop(
     rtt: Annotated[int, typer.Option(metavar="MS", min=50, max=1000, help="Of the path.")] = 200,
     seed: Annotated[int, typer.Option(metavar="N", help="Of the path's losses.")] = 1,
     jobs: Annotated[int, typer.Option(metavar="N", min=1, max=32, help="Cells at once.")] = 4,
+    faults: Annotated[
+        list[Path] | None,
+        typer.Option("--known", metavar="FILE", help="Peers' known faults, in place of ours."),
+    ] = None,
     refresh: Annotated[
         bool, typer.Option("--record", help="Refresh the recordings in ./pcaps.")
     ] = False,
@@ -69,12 +73,13 @@ def interop(
         named = selection.match("peer", [*(peer or ()), *outside], stacks)
         opposite = selection.match("peer", against or [OURS], stacks)
         cases = selection.match("case", case or (record.CASES if refresh else ["*"]), CASES)
+        recorded = [fault for path in faults or [known.FILE] for fault in known.load(path)]
     except ValueError as error:
         fail(str(error))
     if refresh and not record.DIRECTORY.is_dir():
         fail(f"--record needs the directory {record.DIRECTORY}: run it at the top of a checkout")
     pairs = selection.pair_up(named or [stack.name for stack in REAL], opposite)
-    settings = Settings(directory=out, rtt=rtt / 1000, seed=seed, jobs=jobs)
+    settings = Settings(directory=out, rtt=rtt / 1000, seed=seed, jobs=jobs, faults=recorded)
     matrix = Matrix(pairs, [CASES[name] for name in cases], settings)
     console = Console(stderr=True, highlight=False)
     try:
@@ -137,7 +142,7 @@ def _run(matrix: Matrix, starts: Mapping[str, Start | Missing], console: Console
 
     def on_cell(cell: Cell) -> None:
         progress.advance(bar)
-        if cell.result == "fail" or (cell.result == "pass" and not live):
+        if cell.result == "fail" or (cell.result != "unsupported" and not live):
             count = Text(f"[{len(matrix.done)}/{matrix.size}] ")
             console.print(count + report.line(cell), soft_wrap=True)
 

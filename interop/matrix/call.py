@@ -30,6 +30,8 @@ _PATIENCE = 20.0
 _PATIENCE_WITH_LOSS = 90.0
 """Timers that start at a second and double need this long now and then."""
 _POLL_INTERVAL = 0.05
+_STUN_NAME = re.compile(rb"(?i)[\x04\x05](stun|turn)[0-9]?[\x01-\x3f]")
+"""A label of a DNS query."""
 
 
 class Broken(Exception):
@@ -47,9 +49,12 @@ class Evidence:
     case: Case
     use: Mapping[Side, frozenset[str]]
     rtt: float
+    declared: Mapping[Side, frozenset[str]] = field(default_factory=dict)
     offer: str = ""
     answer: str = ""
     """Both as their authors wrote them, before any change that the case makes."""
+    received: dict[str, str] = field(default_factory=dict)
+    """Every description as the other peer was given it, by a name for its file."""
     sent: dict[Side, list[Message]] = field(default_factory=lambda: {s: [] for s in SIDES})
     status: dict[Side, Status] = field(default_factory=lambda: {s: Status() for s in SIDES})
     logs: dict[Side, str] = field(default_factory=dict)
@@ -103,6 +108,7 @@ class Director:
             await self._close()
         except Broken as problem:
             evidence.problem = evidence.problem or str(problem)
+        evidence.logs = {side: peer.take_log() for side, peer in self._peers.items()}
         return evidence.problem is None
 
     def _collect(self) -> None:
@@ -111,7 +117,10 @@ class Director:
         at_server = self._network.capture(self._network.server)
         evidence.server_capture = list(filter(self._ours, at_server))
         evidence.crossings = [c for c in list(self._network.crossings) if self._ours(c.datagram)]
-        evidence.logs = {side: peer.take_log() for side, peer in self._peers.items()}
+        for source, destination, payload in list(self._network.strays):
+            if read_stun(payload) or _STUN_NAME.search(payload):
+                side = "client" if source == self._network.client.ip else "server"
+                evidence.problem = f"the {side} tried to reach a STUN server, by {destination}"
         for crossing in list(self._network.crossings):
             evidence.dropped += crossing.lost == "script"
             if crossing.lost == "mtu":
@@ -170,29 +179,47 @@ class Director:
         self, *, restart: bool = False, ticket: bool = False, stale: bool = False
     ) -> tuple[str, str]:
         case, one_way = self._case, self._network.link.rtt / 2
-        offer = await self._describe("client", "offer", restart=restart)
+        reply = await self._ask("client", "offer", restart=restart)
+        if not restart and isinstance(reply.get("sdp"), str):
+            self._evidence.offer = reply["sdp"]
+        offer = self._read("client", "offer", reply)
         told = _with_wrong_fingerprint(offer) if case.deceived == "server" else offer
         if case.setup:  # No browser has a switch for the answerer's role, but the offer decides it.
             role = "active" if case.setup == "passive" else "passive"
             told = told.replace("a=setup:actpass", f"a=setup:{role}")
+        stage = "restart-" if restart else "stale-" if stale else ""
+        self._evidence.received[f"{stage}offer"] = told
         await asyncio.sleep(one_way)
         if ticket:
-            answer = await self._describe("server", "ticket", sdp=told, stale=stale)
+            terms = {"psk": self._evidence.shared("zero-rtt"), "max_username": case.max_username}
+            reply = await self._ask("server", "ticket", sdp=told, stale=stale, **terms)
         else:
-            answer = await self._describe("server", "answer", sdp=told)
+            reply = await self._ask("server", "answer", sdp=told)
+        answer = self._read("server", "ticket" if ticket else "answer", reply)
         if not restart:
             self._evidence.answer = answer
         await asyncio.sleep(one_way)
         told = _with_wrong_fingerprint(answer) if case.deceived == "client" else answer
-        await self._ask("client", "accept", sdp=told)
+        if case.setup and not restart:
+            await self._require_role(answer, case.setup)
+        self._evidence.received[f"{stage}answer"] = told
+        await self._ask("client", "accept", sdp=told, psk=reply.get("psk"))
         return offer, answer
 
-    async def _describe(self, side: Side, op: str, **fields: object) -> str:
-        text = (await self._ask(side, op, **fields)).get("sdp")
+    async def _require_role(self, answer: str, setup: str) -> None:
+        """A wrong role fails the case that is about roles. Others cannot even be played."""
+        if f"a=setup:{'active' if setup == 'passive' else 'passive'}" in answer:
+            own = f"dtls-{setup}"
+            problem = f"the server did not answer a=setup:{setup}, the one role left to it"
+            if self._case.name == own:
+                raise Broken(problem)
+            await self._close()
+            raise Unsupported(f"{problem}: see {own}")
+
+    def _read(self, side: Side, op: str, reply: Json) -> str:
+        text = reply.get("sdp")
         if not isinstance(text, str):
             raise Broken(f"the {side}'s reply to {op} has no sdp")
-        if op == "offer" and not fields["restart"]:
-            self._evidence.offer = text
         try:
             description: Description = sdp.parse(text)
         except ValueError as error:

@@ -12,9 +12,11 @@ Side = Literal["client", "server"]
 """The client offers and the server answers, whatever their roles in ICE and DTLS."""
 SIDES: tuple[Side, Side] = ("client", "server")
 
-_USUAL = frozenset({"channels", "sped", "snap", "dtls-1.3", "post-quantum", "early-data"})
+_USUAL = frozenset(
+    {"channels", "sped", "snap", "dtls-1.3", "post-quantum", "early-data", "early-init"}
+)
 """On wherever a peer has them, unless the case turns them off."""
-_OPTIMISATIONS = ("sped", "snap", "post-quantum")
+_OPTIMISATIONS = ("sped", "snap", "post-quantum", "early-init")
 _OLD = ("dtls-1.2-only",)
 _WARP = ("channels", "sped", "snap", "dtls-1.3")
 _SMALL: tuple[Message, ...] = ("héllo, wörld ✓", bytes(range(256)))
@@ -44,6 +46,8 @@ class Case:
     mtu: int = 1500
     drop: Target | None = None
     script: Literal["call", "restart", "ticket", "stale-ticket"] = "call"
+    max_username: int | None = None
+    """The limit on STUN's USERNAME that the client states for its ticket."""
     deceived: Side | None = None
     """The side that is told a wrong fingerprint."""
 
@@ -94,6 +98,12 @@ _CASES = (
     ),
     Case("cookie", "the DTLS server asks for a cookie", server=("cookie",), setup="passive"),
     Case("large-messages", "messages of up to 64 KiB", both=("channels",), messages=_LARGE),
+    Case(
+        "snap-offered",
+        "the offer has a=sctp-init, which an answer must not copy",
+        both=("channels",),
+        client=("snap",),
+    ),
     Case("audio", "Opus both ways, bundled with the channel", both=("audio",)),
     _lose("check", "the client's first check"),
     _lose("response", "the server's first response"),
@@ -116,12 +126,23 @@ _CASES = (
         script="ticket",
     ),
     Case(
+        "instant-short",
+        "the same, for a client that takes a USERNAME of at most 128 bytes",
+        server=("tickets", "lite"),
+        off=("snap",),  # So short a ticket may have no room for it.
+        setup="passive",
+        negotiated=True,
+        script="ticket",
+        max_username=128,
+    ),
+    Case(
         "instant-stale",
         "an expired ticket gets nowhere, and an ordinary call follows",
         server=("tickets", "lite"),
         setup="passive",
         negotiated=True,
         script="stale-ticket",
+        max_username=128,
     ),
     Case(
         "warp",
@@ -131,6 +152,16 @@ _CASES = (
         off=("post-quantum",),
         setup="passive",
         negotiated=True,
+    ),
+    Case(
+        "zero-rtt",
+        "a ticket with a PSK: the client's greeting is in its first packet",
+        both=(*_WARP, "zero-rtt"),
+        server=("tickets", "lite"),
+        off=("post-quantum",),
+        setup="passive",
+        negotiated=True,
+        script="ticket",
     ),
     Case(
         "lite-active",
@@ -156,6 +187,15 @@ _CASES = (
         off=("sped", "post-quantum"),
     ),
     Case("dtls-1.3", "DTLS 1.3 alone", both=("dtls-1.3",), off=_OPTIMISATIONS),
+    Case(
+        "early-init",
+        "DTLS 1.3, and the server's first flight has SCTP's INIT behind it",
+        both=("channels", "dtls-1.3"),
+        server=("early-init",),
+        off=_OPTIMISATIONS,
+        setup="passive",
+        negotiated=True,
+    ),
     Case(
         "negotiated-channel",
         "a negotiated channel alone, over DTLS 1.2",

@@ -8,12 +8,13 @@ from typing import Any, Literal
 
 from interop.matrix import truth
 from interop.matrix.call import Evidence
-from interop.matrix.judge import RoundTrips, Verdict
+from interop.matrix.judge import Verdict
+from interop.matrix.trips import RoundTrips
 from warp.pcapng import write_pcapng
 from warp.trace import render
 
-Result = Literal["pass", "fail", "unsupported"]
-RESULTS: tuple[Result, ...] = ("pass", "fail", "unsupported")
+Result = Literal["pass", "fail", "known", "unsupported"]
+RESULTS: tuple[Result, ...] = ("pass", "fail", "known", "unsupported")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,12 @@ class Cell:
     seconds: float = 0.0
     files: tuple[str, ...] = ()
     """Within `directory`."""
+    fault: str | None = None
+    """The recorded fault that explains it; or, for a pass, the one that no longer shows."""
+
+    @property
+    def stale(self) -> bool:
+        return self.result == "pass" and self.fault is not None
 
     @property
     def directory(self) -> str:
@@ -43,6 +50,7 @@ class Cell:
             "case": self.case,
             "result": self.result,
             "reason": self.reason,
+            "fault": self.fault,
             "round_trips": self.round_trips.total if self.round_trips else None,
             "setup_ms": self.setup_ms,
             "seconds": round(self.seconds, 2),
@@ -79,6 +87,7 @@ def save(directory: Path, title: str, evidence: Evidence, verdict: Verdict) -> t
         truth.FILE: truth.Truth.of(evidence).to_json(),
         "offer.sdp": evidence.offer,
         "answer.sdp": evidence.answer,
+        **{f"received-{name}.sdp": text for name, text in evidence.received.items()},
         "keylog.txt": evidence.keylog,
         **{f"{side}.log": log for side, log in evidence.logs.items()},
     }

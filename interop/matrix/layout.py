@@ -9,7 +9,8 @@ from interop.matrix.runner import Matrix, Pair
 
 LEGEND = (
     "In each column the peer first offers, then answers. A number is a pass, in that many round "
-    "trips; ✓ is a call rightly refused, ✗ a failure and – unsupported."
+    "trips; ✓ is a call rightly refused, ✗ a failure, k a known fault of the peer, and – "
+    "unsupported."
 )
 
 Column = Callable[[str], list[Cell | None]]
@@ -35,11 +36,22 @@ def mark(cell: Cell | None) -> str:
         return "?"
     if cell.result == "pass":
         return str(cell.round_trips.total) if cell.round_trips else "✓"
-    return "✗" if cell.result == "fail" else "–"
+    return {"fail": "✗", "known": "k"}.get(cell.result, "–")
+
+
+def notes(matrix: Matrix) -> dict[str, list[tuple[Cell, str]]]:
+    """The cells that a report lists under the table, by heading, each with what to say of it."""
+    cells, fixed = matrix.cells, "it passes, though the fault {} is recorded for it"
+    return {
+        "Failed": [(cell, cell.reason) for cell in cells if cell.result == "fail"],
+        "Known": [(cell, cell.reason) for cell in cells if cell.result == "known"],
+        "No longer fails": [(cell, fixed.format(cell.fault)) for cell in cells if cell.stale],
+    }
 
 
 def summary(matrix: Matrix) -> str:
     counts = Counter(cell.result for cell in matrix.cells)
     text = f"{counts['pass']} passed, {counts['fail']} failed, {counts['unsupported']} unsupported"
+    text += f", {counts['known']} known" if counts["known"] else ""
     left = matrix.size - len(matrix.done)
     return f"{text}, {left} not run." if left else f"{text}."

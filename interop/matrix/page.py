@@ -3,7 +3,7 @@
 from html import escape
 
 from interop.matrix.cell import Cell
-from interop.matrix.layout import LEGEND, columns, mark, summary
+from interop.matrix.layout import LEGEND, columns, mark, notes, summary
 from interop.matrix.runner import Matrix
 from warp.text import printable
 
@@ -21,6 +21,7 @@ small, .dim { color: var(--dim); font-weight: 400 } th small { display: block }
   text-align: center; text-decoration: none; font-weight: 600; color: var(--dim) }
 .pass { background: light-dark(#d8f3df, #17422a); color: light-dark(#11592a, #9be6b0) }
 .fail { background: #c62828; color: #fff }
+.known { background: light-dark(#fdf0c8, #4a3c10); color: light-dark(#6b5200, #f0d878) }
 a.mark:hover, a.mark:focus { outline: 2px solid }
 h1 .mark { padding: 0 .5rem }
 iframe { width: 100%; height: 80vh; margin-top: .6rem; border: 1px solid var(--line);
@@ -29,7 +30,7 @@ iframe { width: 100%; height: 80vh; margin-top: .6rem; border: 1px solid var(--l
 pre { overflow-x: auto; padding: .75rem; background: #8881; border-radius: 6px }
 summary { cursor: pointer; margin: .4rem 0 }
 """
-_SHOWN = ("offer.sdp", "answer.sdp", "client.log", "server.log")
+_SHOWN = (".sdp", ".log")
 
 
 def _text(text: str) -> str:
@@ -72,14 +73,15 @@ def index(matrix: Matrix) -> str:
             )
             parts.append("".join(f"<td>{each}</td>" for each in marks) + "</tr>")
         parts.append("</tbody></table></div>")
-    if failures := [cell for cell in matrix.cells if cell.result == "fail"]:
-        parts.append("<h2>Failures</h2><table>")
-        parts += (
-            f"<tr><td>{_mark(cell)}</td><td>{_text(f'{cell.client} → {cell.server}')}</td>"
-            f"<td>{cell.case}</td><td>{_text(cell.reason)}</td></tr>"
-            for cell in failures
-        )
-        parts.append("</table>")
+    for heading, rows in notes(matrix).items():
+        if rows:
+            parts.append(f"<h2>{heading}</h2><table>")
+            parts += (
+                f"<tr><td>{_mark(cell)}</td><td>{_text(f'{cell.client} → {cell.server}')}</td>"
+                f"<td>{cell.case}</td><td>{_text(text)}</td></tr>"
+                for cell, text in rows
+            )
+            parts.append("</table>")
     parts.append('<h2>Peers</h2><table class="peers">')
     parts.append("<tr><th>Name</th><th>Version</th><th>Features</th></tr>")
     parts += (
@@ -98,7 +100,7 @@ def cell_page(matrix: Matrix, cell: Cell) -> str:
         f'<h1><span class="mark {cell.result}">{cell.result}</span> {_text(title)}</h1>',
         f"<p>{_text(cell.reason)}</p><p>{links}</p>",
     ]
-    for name in filter(cell.files.__contains__, _SHOWN):
+    for name in (name for name in cell.files if name.endswith(_SHOWN)):
         text = (matrix.settings.directory / cell.directory / name).read_text(encoding="utf-8")
         lines = "\n".join(map(_text, text.expandtabs().splitlines()))
         parts.append(f"<details><summary>{name}</summary><pre>{lines}</pre></details>")

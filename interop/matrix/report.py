@@ -13,12 +13,12 @@ from rich.text import Text
 
 from interop.matrix import page
 from interop.matrix.cell import RESULTS, Cell
-from interop.matrix.layout import LEGEND, columns, mark, summary
+from interop.matrix.layout import LEGEND, columns, mark, notes, summary
 from interop.matrix.runner import Matrix
 from warp.text import printable
 
 _REASONS_SHOWN = 8
-_STYLES = {"pass": "green", "fail": "bold red", "unsupported": "dim"}
+_STYLES = {"pass": "green", "fail": "bold red", "known": "yellow", "unsupported": "dim"}
 
 
 def to_json(matrix: Matrix) -> dict[str, Any]:
@@ -32,6 +32,7 @@ def to_json(matrix: Matrix) -> dict[str, Any]:
             name: {"version": hello.version, "features": sorted(hello.features)}
             for name, hello in sorted(matrix.hellos.items())
         },
+        "no_longer_failing": sorted({cell.fault or "" for cell in matrix.cells if cell.stale}),
         "cells": [cell.to_json() for cell in matrix.cells],
     }
 
@@ -60,12 +61,13 @@ def to_junit(matrix: Matrix) -> str:
             name=f"{client} to {server}",
             tests=str(len(cells)),
             failures=str(counts["fail"]),
-            skipped=str(counts["unsupported"]),
+            skipped=str(counts["unsupported"] + counts["known"]),
         )
         for cell in cells:
             names = {"classname": f"{client}.{server}", "name": cell.case}
             test = ElementTree.SubElement(suite, "testcase", names, time=f"{cell.seconds:.2f}")
-            if tag := {"fail": "failure", "unsupported": "skipped"}.get(cell.result):
+            if cell.result != "pass":
+                tag = "failure" if cell.result == "fail" else "skipped"
                 ElementTree.SubElement(test, tag, message=printable(cell.reason))
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="unicode")
@@ -80,9 +82,9 @@ def to_markdown(matrix: Matrix) -> str:
             lines.append(f"| `{case.name}` | {' | '.join(marks)} |")
     lines += ["", "| Peer | Version |", "|---|---|"]
     lines += (f"| {name} | {_escape(h.version)} |" for name, h in sorted(matrix.hellos.items()))
-    if failures := [cell for cell in matrix.cells if cell.result == "fail"]:
-        lines += ["", "| Failed | Why |", "|---|---|"]
-        lines += (f"| {label(cell)} | {_escape(cell.reason)} |" for cell in failures)
+    for heading, rows in notes(matrix).items():
+        lines += ["", f"| {heading} | Why |", "|---|---|"] if rows else []
+        lines += (f"| {label(cell)} | {_escape(text)} |" for cell, text in rows)
     return "\n".join(lines)
 
 
@@ -109,9 +111,10 @@ def print_matrix(matrix: Matrix, console: Console) -> None:
             table.add_row(case.name, *(_marks(cells(case.name)) for cells in theirs.values()))
         console.print(table)
     console.print(Text(LEGEND, "dim"))
-    for cell in matrix.cells:
-        if cell.result == "fail":
-            console.print(line(cell), soft_wrap=True)
+    for heading, rows in notes(matrix).items():
+        for cell, text in rows:
+            word = (heading.lower() if cell.stale else cell.result, _STYLES[cell.result])
+            console.print(Text.assemble(word, f" {label(cell)}: {printable(text)}"), soft_wrap=True)
     reasons = Counter(cell.reason for cell in matrix.cells if cell.result == "unsupported")
     # A missing peer has the most cells, so it is never left out.
     for reason, count in reasons.most_common(_REASONS_SHOWN):

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from interop.contract import Hello, Peer, PeerError, Unsupported
+from interop.matrix import known
 from interop.matrix.call import Director, Evidence
 from interop.matrix.cases import SIDES, Case, Side
 from interop.matrix.cell import Cell, describe, save
@@ -29,6 +30,7 @@ class Settings:
     rtt: float = 0.2
     seed: int = 1
     jobs: int = 4
+    faults: Sequence[known.Fault] = ()
 
 
 @dataclass(slots=True)
@@ -108,11 +110,18 @@ class Runner:
                 try:
                     peers[side] = await stack.enter_async_context(start(getattr(network, side)))
                 except (PeerError, Missing) as error:
-                    self._broken[name] = str(error)
+                    self._broken[name] = str(error) + self._save_log(name, error)
                     return
                 self._matrix.hellos[name] = peers[side].hello
             while cases and await self._run_cell(network, pair, peers, cases.popleft()):
                 pass
+
+    def _save_log(self, name: str, error: Exception) -> str:
+        if not (isinstance(error, PeerError) and error.log):
+            return ""
+        path = self._matrix.settings.directory / f"{name}.log"
+        path.write_text(error.log, encoding="utf-8")
+        return f" (its log is {path.name})"
 
     async def _run_cell(
         self, network: Network, pair: Pair, peers: Mapping[Side, Peer], case: Case
@@ -120,7 +129,8 @@ class Runner:
         settings, began = self._matrix.settings, time.monotonic()
         offered = {s: (n, peers[s].hello.features) for s, n in zip(SIDES, pair, strict=True)}
         try:
-            evidence = Evidence(case, case.plan(offered), settings.rtt)
+            declared = {side: features for side, (_, features) in offered.items()}
+            evidence = Evidence(case, case.plan(offered), settings.rtt, declared)
             fit = await Director(network, peers, evidence).run(settings.seed)
         except Unsupported as reason:
             self._add(Cell(*pair, case.name, "unsupported", str(reason)))
@@ -138,7 +148,8 @@ class Runner:
         )
         title = f"{cell.client} → {cell.server}: {cell.case}"
         files = save(settings.directory / cell.directory, title, evidence, verdict)
-        self._add(dataclasses.replace(cell, files=files))
+        cell = dataclasses.replace(cell, files=files)
+        self._add(known.apply(settings.faults, cell, self._matrix.hellos))
         return fit
 
     def _add(self, cell: Cell) -> None:

@@ -110,7 +110,7 @@ class Host:
     def popen(self, command: Sequence[str], **options: Any) -> "subprocess.Popen[Any]":
         """Start a process here. It ends with the host at the latest, and its children with it."""
         with self.entered():
-            process = subprocess.Popen(command, start_new_session=True, **options)
+            process = subprocess.Popen(command, process_group=0, **options)
         self._processes.append(process)
         return process
 

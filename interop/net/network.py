@@ -16,6 +16,7 @@ import struct
 import sys
 import threading
 import time
+from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -30,6 +31,7 @@ SERVER_IP = "198.51.100.1"
 OTHER_IP = "203.0.113.1"
 """For `Host.move`."""
 _MDNS_IP = "224.0.0.251"
+_MAX_STRAYS = 1000
 _IP_HEADER = 20
 _UDP_HEADER = 8
 # A path that is kept waiting by the interpreter's lock closes the gaps between datagrams, and
@@ -95,6 +97,8 @@ class Network:
             self.link = link
             """May be replaced at any time. Its `drop` runs on the path's thread."""
             self.crossings: list[Crossing] = []
+            self.strays: deque[tuple[str, str, bytes]] = deque(maxlen=_MAX_STRAYS)
+            """The latest UDP for any other host, which goes nowhere: from, to and payload."""
             self._bunch = bunch
             self._numbers = itertools.count()
             self._origin = self.now()
@@ -151,7 +155,11 @@ class Network:
     def _accept(self, packet: bytes, sender: Host, receiver: Host) -> None:
         now = self.now()
         source, destination = socket.inet_ntoa(packet[12:16]), socket.inet_ntoa(packet[16:20])
-        if packet[0] >> 4 != 4 or destination not in (receiver.ip, _MDNS_IP):
+        if packet[0] >> 4 != 4:
+            return
+        if destination not in (receiver.ip, _MDNS_IP):
+            if packet[9] == socket.IPPROTO_UDP:
+                self.strays.append((source, destination, packet[_IP_HEADER + _UDP_HEADER :]))
             return
         if packet[9] == socket.IPPROTO_UDP and destination != _MDNS_IP:
             ports = struct.unpack_from("!HH", packet, _IP_HEADER)

@@ -14,6 +14,7 @@ _AUDIO = (
     "audiotestsrc is-live=true wave=silence samplesperbuffer=960 ! audio/x-raw,rate=48000 ! opusenc"
     " ! rtpopuspay pt={0} ! capsfilter"
     " caps=application/x-rtp,media=audio,encoding-name=OPUS,clock-rate=48000,payload={0}"
+    ",encoding-params=(string)2"
 )
 _OPUS = 111
 
@@ -121,7 +122,9 @@ class GstreamerCall(Call):
         self._loop.call_soon_threadsafe(self._greet, channel)
 
     def _greet(self, channel: Any) -> None:
-        if channel.props.ready_state.value_nick == "open" and not self._greeted:
+        # A new channel's state has no name, and asking for one crashes PyGObject.
+        is_open = channel.props.ready_state == GstWebRTC.WebRTCDataChannelState.OPEN
+        if is_open and not self._greeted:
             self._greeted = True
             self.send(self.options.greeting)
 

@@ -17,6 +17,8 @@ from interop.net import Host
 MAX_LINE = 16 * 2**20
 MAX_LOG = 2**20
 """Bytes of standard error that are kept for each call: the last ones."""
+MAX_CRASH_LOG = 64 * 2**20
+"""The same for a peer that has exited, whose log is kept from its start."""
 START_TIMEOUT = 120.0
 REPLY_TIMEOUT = 30.0
 _EXIT_TIMEOUT = 3.0
@@ -31,6 +33,8 @@ class _Process:
         self._replies = replies
         self._requests = requests
         self._log = log
+        self._taken = 0
+        self._exited = False
 
     async def greet(self) -> None:
         hello = await self._read("its hello", START_TIMEOUT)
@@ -54,9 +58,13 @@ class _Process:
         return reply
 
     def take_log(self) -> str:
-        self._log.seek(max(0, self._log.seek(0, 2) - MAX_LOG))
-        text = self._log.read().decode(errors="replace")
-        self._log.truncate(0)
+        size = self._log.seek(0, os.SEEK_END)
+        start = max(0, size - MAX_CRASH_LOG) if self._exited else max(self._taken, size - MAX_LOG)
+        self._log.seek(start)
+        text = self._log.read(size - start).decode(errors="replace")
+        self._taken = size
+        if size > MAX_CRASH_LOG and not self._exited:
+            self._taken = self._log.truncate(0)
         return text
 
     async def _read(self, what: str, timeout: float) -> Json:
@@ -69,8 +77,13 @@ class _Process:
         except ValueError:
             raise PeerError(f"{what} is longer than {MAX_LINE} bytes") from None
         if not line:
-            last_words = self.take_log().strip()[-300:]
-            raise PeerError(f"it exited before {what}" + (f": {last_words}" if last_words else ""))
+            self._exited = True
+            last_words = (log := self.take_log()).strip()[-300:]
+            error = PeerError(
+                f"it exited before {what}" + (f": {last_words}" if last_words else "")
+            )
+            error.log = log
+            raise error
         with contextlib.suppress(ValueError, RecursionError):
             if isinstance(reply := json.loads(line), dict):
                 return reply

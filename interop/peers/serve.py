@@ -31,6 +31,10 @@ class Call(ABC):
     def __init__(self, options: Options) -> None:
         self.options = options
         self.status = Status()
+        self.request: Json = {}
+        """The one in progress, for the fields that few stacks need."""
+        self.reply: Json = {}
+        """Further fields for the reply to it."""
         self._tasks: list[asyncio.Task[None]] = []
 
     @abstractmethod
@@ -108,7 +112,8 @@ async def _serve(new_call: Callable[[Options], Call]) -> None:
                 fields = {name: request[name] for name in ("role", "ip", "negotiated", "greeting")}
                 call = new_call(Options(**fields, use=frozenset(request["use"])))
             else:
-                reply = await _handle(call, request)
+                call.request, call.reply = request, {}
+                reply = await _handle(call, request) | call.reply
         except Unsupported as reason:
             reply = {"unsupported": str(reason)}
         except Exception as error:

@@ -5,9 +5,11 @@ import contextlib
 import time
 from importlib.metadata import version
 
+from instant_connect.http.psk import read_psk, write_psk
 from instant_connect.server import Server
+from instant_connect.tickets.terms import DoesNotFit
 from instant_connect.tickets.ticket import DEFAULT_LIFETIME
-from interop.contract import FEATURES, Message, Options
+from interop.contract import FEATURES, Message, Options, Unsupported
 from interop.peers.serve import FRAME_SECONDS, OPUS_SILENCE, Call, log, serve
 from warp import aio
 from warp.config import Config
@@ -19,6 +21,7 @@ WARP_FEATURES = FEATURES.keys() - {"cookie"}
 
 def configure(use: frozenset[str]) -> Config:
     config = Config(sped="sped" in use, snap="snap" in use, early_data="early-data" in use)
+    config = config.replace(early_init="early-init" in use)
     if "post-quantum" in use:
         config = config.replace(dtls__key_shares=("X25519MLKEM768",))
     if "p256-only" in use:
@@ -58,14 +61,31 @@ class WarpCall(Call):
         age = 0
         port = await self._open_port()
         config = configure(self.options.use)
-        server = Server(port, self._run, config=config, clock=lambda: time.time() + age)
+        zero_rtt = "zero-rtt" in self.options.use
+        server = Server(
+            port, self._run, config=config, clock=lambda: time.time() + age, zero_rtt=zero_rtt
+        )
         await self._resources.enter_async_context(server)
         server.keylog = self.log_key
-        answer = server.issue(sdp, channel_id=0 if self.options.negotiated else None)
+        try:
+            answer = server.issue(
+                sdp,
+                channel_id=0 if self.options.negotiated else None,
+                psk=bool(self.request.get("psk")),
+                max_username=self.request.get("max_username"),
+            )
+        except DoesNotFit as error:
+            if not self.request.get("max_username"):
+                raise
+            raise Unsupported(str(error)) from error
+        if answer.psk:
+            self.reply["psk"] = write_psk(answer.psk)
         age = 2 * DEFAULT_LIFETIME if stale else 0
         return answer.sdp
 
     async def accept(self, sdp: str) -> None:
+        if psk := read_psk(self.request.get("psk") or ""):
+            self._call.session.transport.offer_psk(psk)
         self._call.accept_answer(sdp)
 
     def send(self, message: Message) -> None:

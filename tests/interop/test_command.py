@@ -56,14 +56,50 @@ def test_a_missing_peer_says_how_to_install_it(monkeypatch):
     assert "apt install firefox-esr" in result.stderr
 
 
-def test_round_trips_go_from_six_to_one(privileges, tmp_path):
-    cells = run(tmp_path, "--peer", "warp", "--case", "dtls-1.2,warp,instant")
+def test_round_trips_are_counted_from_the_capture(privileges, tmp_path):
+    cases = "dtls-1.2,dtls-1.3,early-init,warp,instant,zero-rtt"
+    cells = run(tmp_path, "--peer", "warp", "--case", cases)
     assert failures(cells) == {}
     counts = {case: cell["round_trips"] for (_, _, case), cell in cells.items()}
-    assert counts == {"dtls-1.2": 6, "warp": 2, "instant": 1}
+    # In DTLS 1.2 a server's INIT follows its Finished, so SCTP costs the client one round trip.
+    plain = {"dtls-1.2": 5, "dtls-1.3": 5, "early-init": 4}
+    assert counts == {**plain, "warp": 2, "instant": 1, "zero-rtt": 0}
+    directory = tmp_path / "cells/warp/warp/early-init"
+    assert "a=setup:actpass" in (directory / "offer.sdp").read_text()
+    assert "a=setup:active" in (directory / "received-offer.sdp").read_text()
     for cell in cells.values():
         names = {Path(name).name for name in cell["files"] if (tmp_path / name).stat().st_size}
         assert names >= {"capture.pcapng", "ladder.html", "offer.sdp", "answer.sdp", "keylog.txt"}
+
+
+def test_a_crashed_peers_whole_log_is_kept_and_its_fault_can_be_known(privileges, tmp_path):
+    peer, faults = tmp_path / "peer.sh", tmp_path / "faults.toml"
+    hello = json.dumps({"contract": 1, "version": "9", "features": ["channels"]})
+    peer.write_text(f"seq 300000 >&2; echo '{hello}'; read line; echo last words >&2")
+    faults.write_text(
+        'version = 1\n[[fault]]\nid = "dies"\npeer = "mine"\nversions = ["9"]\ntitle = "Dies"\n'
+        'cells = ["*"]\nsymptom = "last words"\nbreaks = ""\nevidence = ""\n'
+    )
+    options = "--command", f"mine=sh {peer}", "--case", "handshake", "--known", str(faults)
+    cells = run(tmp_path, *options)
+    assert [(cell["result"], cell["fault"]) for cell in cells.values()] == [("known", "dies")] * 2
+    log = (tmp_path / "cells/mine/warp/handshake/client.log").read_text()
+    assert log.startswith("1\n2\n") and log.endswith("300000\nlast words\n")
+
+
+def test_a_peer_that_looks_for_a_stun_server_fails(privileges, tmp_path):
+    peer = tmp_path / "peer.py"
+    peer.write_text(
+        "import socket\nfrom interop.peers import warp_peer as peer\nfrom warp import stun\n"
+        "def call(options):\n"
+        "    request = stun.Message(stun.Class.REQUEST, bytes(12)).encode(None)\n"
+        "    socket.socket(type=socket.SOCK_DGRAM).sendto(request, ('192.0.2.250', 3478))\n"
+        "    return peer.WarpCall(options)\n"
+        "peer.serve('1', peer.WARP_FEATURES, call)"
+    )
+    cells = run(tmp_path, "--command", f"mine={sys.executable} {peer}", "--case", "handshake")
+    assert len(failures(cells)) == 2
+    assert all("tried to reach a STUN server" in cell["reason"] for cell in cells.values())
 
 
 def test_an_outside_command_may_answer_unsupported(privileges, tmp_path):

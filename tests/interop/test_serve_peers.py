@@ -79,8 +79,13 @@ async def answer_our_client(network, peer, version):
 
 @pytest.mark.parametrize(
     ("name", "versions"),
-    [("chromium-stock", ["1.3"]), ("firefox", ["1.3", "1.2"]), ("aiortc", ["1.3", "1.2"])],
-    ids=["chromium", "firefox", "aiortc"],
+    [
+        ("chromium-stock", ["1.3"]),
+        ("firefox", ["1.3", "1.2"]),
+        ("aiortc", ["1.3", "1.2"]),
+        pytest.param("gstreamer", ["1.2"], marks=pytest.mark.slow),
+    ],
+    ids=["chromium", "firefox", "aiortc", "gstreamer"],
 )
 async def test_messages_and_audio_come_back(name, versions):
     start = fixtures.require(STACKS[name].prepare)

@@ -1,0 +1,32 @@
+"""`python -m tests.interop.peer_faults` rewrites docs/peer-faults.md from the file of faults."""
+
+from interop.matrix import known
+from tests.needs import ROOT
+
+PAGE = ROOT / "docs/peer-faults.md"
+_HEAD = """# Faults of other stacks
+
+Each of these was seen with the version named, and is written to be filed with its project. A
+command runs in a clone with the `interop` extra, [as root](interop.md#privileges), and leaves the
+capture, the descriptions and the logs in `interop-report/`. The page is made from
+`interop/matrix/known.toml` by `python -m tests.interop.peer_faults`.
+"""
+
+
+def page():
+    parts = [_HEAD]
+    for fault in known.load():
+        cases = dict.fromkeys(c.rpartition("/")[2] for c in fault.cells if not c.endswith("*"))
+        command = fault.command or f"warp interop --peer {fault.peer} --case {','.join(cases)}"
+        title = fault.title[0].lower() + fault.title[1:]
+        parts += [
+            f"## {fault.peer} {', '.join(fault.versions)}: {title}\n",
+            f"    {command}\n",
+            f"{fault.evidence}\n",
+            f"**Breaks** {fault.breaks}\n",
+        ]
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")

@@ -1,0 +1,73 @@
+from fnmatch import filter as matching
+
+import pytest
+
+from interop.contract import Hello
+from interop.matrix import known, report
+from interop.matrix.cases import CASES
+from interop.matrix.cell import Cell
+from interop.matrix.runner import Matrix, Settings
+from interop.peers.stacks import STACKS
+from tests.interop import peer_faults
+
+FAULT = """version = 1
+[[fault]]
+id = "x-1"
+peer = "x"
+versions = ["1.2.*"]
+cells = ["x/*/audio"]
+symptom = "no audio"
+title = "Mute"
+breaks = "RFC 3550"
+evidence = "Nothing comes."
+"""
+
+
+def load(tmp_path, text):
+    (path := tmp_path / "known.toml").write_bytes(text.encode())
+    return known.load(path)
+
+
+def judged(faults, result="fail", reason="no audio came", case="audio", version="1.2.3"):
+    cell = Cell("x", "warp", case, result, reason)
+    return known.apply(faults, cell, {"x": Hello(version, frozenset())})
+
+
+def test_a_fault_excuses_only_its_version_its_cell_and_its_symptom(tmp_path):
+    faults = load(tmp_path, "\ufeff" + FAULT.replace("\n", "\r\n"))
+    assert (judged(faults).result, judged(faults).fault) == ("known", "x-1")
+    for other in {"version": "1.3.0"}, {"case": "lite"}, {"reason": "it exited"}:
+        assert judged(faults, **other).result == "fail"
+
+
+def test_a_fault_that_stops_failing_is_reported_unless_it_is_intermittent(tmp_path):
+    cell = judged(load(tmp_path, FAULT), "pass")
+    matrix = Matrix([("x", "warp")], [CASES["audio"]], Settings(directory=tmp_path))
+    matrix.done["x", "warp", "audio"] = cell
+    assert report.to_json(matrix)["no_longer_failing"] == ["x-1"]
+    assert "| No longer fails | Why |" in report.to_markdown(matrix)
+    assert not judged(load(tmp_path, FAULT + "intermittent = true"), "pass").stale
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("version = 1", "", "version = 1"),
+        ('title = "Mute"', "", "fault 1: missing 1 required"),
+        ("title", "titel", "unexpected keyword argument 'titel'"),
+        ('["1.2.*"]', '"1.2.*"', "versions must be a list of strings"),
+        ('"no audio"', '"("', "fault 1: missing \\)"),
+        ('symptom = "no audio"', "", "needs a symptom"),
+        ("[[fault]]", "[[fault", "line 2"),
+    ],
+)
+def test_a_bad_file_is_refused_with_the_cause(tmp_path, old, new, message):
+    with pytest.raises(ValueError, match=message):
+        load(tmp_path, FAULT.replace(old, new))
+
+
+def test_our_faults_name_real_peers_and_cases_and_are_on_their_page():
+    for fault in known.load():
+        assert fault.peer in STACKS and (fault.cells or fault.command)
+        assert all(matching(CASES, cell.rpartition("/")[2]) for cell in fault.cells)
+    assert peer_faults.PAGE.read_text(encoding="utf-8") == peer_faults.page()
