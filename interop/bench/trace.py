@@ -33,7 +33,7 @@ _EPOCH = 1_700_000_000
 _STREAMS = (111, 0.02, 100, 960), (96, 0.02, 1100, 1800)
 """Audio and video: payload type, seconds between packets, payload size, clock ticks a packet."""
 _CALL_SIZE = sum(2 * _CALL_SECONDS / gap * (size + 72) for _, gap, size, _ in _STREAMS)
-_SMALL_RUNS = 7
+_LARGE_RUNS, _SMALL_RUNS = 3, 7
 
 _TIMER = """
 import os, sys, time
@@ -64,8 +64,13 @@ def run(quick: bool) -> Result:
         write_capture(tenth, tenth_calls)
         write_capture(small, 1, seconds=1)
         _trace(small, 1)  # This compiles the bytecode.
-        ours, ours_tenth = _trace(large, 10 * tenth_calls), _trace(tenth, tenth_calls)
-        theirs = _measure([tshark, "-n", "-r", str(large)], folder / "tshark.txt")
+        command, output = [tshark, "-n", "-r", str(large)], folder / "tshark.txt"
+        runs = [
+            (_trace(large, 10 * tenth_calls), _measure(command, output))
+            for _ in range(1 if quick else _LARGE_RUNS)
+        ]
+        ours, theirs = (sorted(costs)[len(costs) // 2] for costs in zip(*runs, strict=True))
+        ours_tenth = _trace(tenth, tenth_calls)
         smalls = [_measure(_warp(small), folder / "report.txt") for _ in range(_SMALL_RUNS)]
         details = {
             "capture_mb": large.stat().st_size / _MEGABYTE,
@@ -139,7 +144,10 @@ def _trace(path: Path, calls: int) -> _Cost:
     """A time counts only if the result is right."""
     output = path.with_suffix(".json")
     cost = _measure([*_warp(path), "--json"], output)
-    outcomes = [session["outcome"] for session in json.loads(output.read_bytes())["sessions"]]
+    sessions = json.loads(output.read_bytes())["sessions"]
+    outcomes = [session["outcome"] for session in sessions]
+    if any(sum(s["jitter_ms"] is not None for s in each["streams"]) < 4 for each in sessions):
+        raise RuntimeError("a call lacks the figures of one of its four streams")
     if outcomes != ["connected"] * calls:
         raise RuntimeError(f"{outcomes.count('connected')} of {calls} calls were found connected")
     return cost

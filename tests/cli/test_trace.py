@@ -288,3 +288,9 @@ def test_a_closed_pipe_changes_neither_the_page_nor_the_status(tmp_path):
 def test_a_comparison_says_when_the_paths_differ():
     assert "different-paths" in trace(GOOD, PCAPS / "ipv6-loopback" / "capture.pcap").stdout
     assert "different-paths" not in trace(GOOD, WARP).stdout
+
+
+def test_json_of_many_calls_is_the_same_object(two_calls, monkeypatch):
+    indented = report(two_calls, "--fail-on", "late-alert")
+    monkeypatch.setattr("warp.cli.trace._MAX_INDENTED", 1)
+    assert report(two_calls, "--fail-on", "late-alert") == indented

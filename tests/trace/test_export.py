@@ -16,7 +16,7 @@ def export(name, **inputs):
 
 def test_embedded_dtls_sctp_and_findings_show():
     names = "interop-chromium-warp-handshake", "peer-warp-ldc-lose-last-flight"
-    names += ("chromium-warp-passive-nopq",)
+    names += ("chromium-lite-server-nopq",)
     fields = "dtls.handshake.type", "sctp.chunk_type", "rtcdc.label", "_ws.malformed"
     fields += "exported_pdu.orig_fno", "frame.comment"
     rows = build.tshark(b"".join(export(name)[1] for name in names), *fields)

@@ -34,6 +34,7 @@ _STDIN = "-"
 _LARGE = 2 << 20
 """Bytes. A smaller file is read before a progress bar could be."""
 _MAX_BREACHES = 20
+_MAX_INDENTED = 5
 
 _T = TypeVar("_T")
 
@@ -116,6 +117,7 @@ def main(
     With two captures, give --offer, --answer or --call once for both, or twice, in order.
     """
     gc.freeze()  # Spares the collector the imported modules, during the run and at exit.
+    gc.set_threshold(20_000)  # A report is many small objects that all stay.
     files, calls = [file] if other is None else [file, other], call or []
     if files.count(_STDIN) > 1:
         fail("only one of the two captures can come from standard input")
@@ -159,9 +161,9 @@ def _print(report: _Report, breaches: list[gates.Breach] | None, as_json: bool) 
         if not as_json:
             report.show(_Console())
         elif breaches is None:
-            print_json(report.json())
+            _print_json(report.json())
         else:
-            print_json({**report.json(), "breaches": [each._asdict() for each in breaches]})
+            _print_json({**report.json(), "breaches": [each._asdict() for each in breaches]})
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -171,6 +173,18 @@ def _print(report: _Report, breaches: list[gates.Breach] | None, as_json: bool) 
             print(printable(f"warp: {subject} breaks {gate}: {message}"), file=sys.stderr)
         if (more := len(breaches or ()) - _MAX_BREACHES) > 0:
             print(f"warp: and {more:,} more; --json lists all", file=sys.stderr)
+
+
+def _print_json(report: dict[str, Any]) -> None:
+    """Many sessions come as an iterator, and get a line each, so that they are never all held."""
+    if not isinstance(report.get("sessions"), Iterator):
+        print_json(report)
+        return
+    sessions = report.pop("sessions")
+    print(json.dumps(report, allow_nan=False).removesuffix("}"), end=', "sessions": [')
+    for index, session in enumerate(sessions):
+        print(",\n" if index else "\n", json.dumps(session, allow_nan=False), sep="", end="")
+    print("\n]}")
 
 
 def _gates(
@@ -201,7 +215,9 @@ def _report(traced: _Traced, calls: Sequence[int]) -> _Report:
 
     def as_json() -> dict[str, Any]:
         summary = summarise(analysis.sessions, calls).to_json()
-        return {**replace(analysis, sessions=tuple(chosen.values())).to_json(), "summary": summary}
+        sessions = map(Session.to_json, chosen.values())
+        plain = {**replace(analysis, sessions=()).to_json(), "summary": summary}
+        return plain | {"sessions": sessions if len(chosen) > _MAX_INDENTED else list(sessions)}
 
     page = partial(render.html, analysis, name, calls)
     show = partial(render.print_report, analysis, calls=calls)

@@ -15,7 +15,7 @@ from warp.trace.ice import kind_of
 from warp.trace.legs import Leg, Legs
 from warp.trace.model import Cause, Phase, Saving
 from warp.trace.packets import SeenPacket
-from warp.trace.waits import Wait, Why, final_wait, missed_checks
+from warp.trace.waits import Wait, Why, final_wait, first_heard, missed_checks
 
 _CAUSES: dict[Why, Cause] = {
     "loss": "timer",
@@ -62,7 +62,7 @@ class _Budget:
                 self.advance(hello.start, "A check fetches the hello", "round-trip", first)
             self.advance(hello.start, "Wait for a check to carry the hello", "pacing", first)
             return
-        valid = (hello and facts.ice.valid(hello.side)) or facts.ice.done
+        valid = (hello and first_heard(facts, hello.side)) or facts.ice.done
         if valid is None:
             return
         end = hello.start if hello else facts.end

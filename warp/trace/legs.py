@@ -134,7 +134,9 @@ def _leg(
         and (other.size == record.size if name == _UNREAD else name in other.names)
     )
     if packet.time - first.time > max(timing.slack, 0.75 * (timing.rtt or 0)):
-        why: Why = "ignored" if timing.near(1 - packet.side) else "resent"
+        replies = (s.packet for s in facts.association.segments if s.packet.side != packet.side)
+        answered = any(first.time <= reply.time < packet.time for reply in replies)
+        why: Why = "ignored" if timing.near(1 - packet.side) and not answered else "resent"
         return Leg(packet, name, max(due, first.time), why, first)
     return Leg(packet, name, due, _why_late(facts, packet, due), prompt.packet if prompt else None)
 

@@ -319,6 +319,10 @@ class Session:
     events: tuple[Event, ...] = ()
     ending: Ending | None = None
 
+    def to_json(self) -> dict[str, Any]:
+        """Internal: its part of `Analysis.to_json`."""
+        return dict(_plain(self))
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Analysis:
@@ -347,6 +351,8 @@ def _plain(value: Any) -> Any:
         item = getattr(value, name)
         if seconds:
             result[f"{name}_ms"] = None if item is None else round(item * 1000, 3)
+        elif item is None or type(item) in (str, int, bool):
+            result[name] = item
         elif name == "addresses":
             result[name] = [format_address(address) for address in item]
         else:

@@ -33,7 +33,9 @@ def skip(facts: Facts, packets: list[SeenPacket], since: float) -> Skip:
         if record.sequence is not None:
             epochs[record.raw.epoch].setdefault(record.sequence, packet.time)
     tops = {r.raw.epoch: r.sequence or 0 for r in sorted(numbered, key=lambda r: r.sequence or 0)}
-    found = max(_skip(epochs[epoch], top, since) for epoch, top in tops.items())
+    skips = {_skip(epochs[epoch], top, since) for epoch, top in tops.items()}
+    # A flight that was lost skips in each of its epochs. werift counts on from one to the next.
+    found = Skip.NONE if Skip.NONE in skips and Skip.HOLE not in skips else max(skips)
     from_zero = any(0 in times for times in epochs.values())
     return Skip.FROM_HIGHER if found is Skip.FROM_ONE and from_zero else found
 

@@ -1,5 +1,6 @@
 """Explains each wait in a handshake that the path alone does not: loss, pacing or a slow peer."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -17,7 +18,9 @@ Why = Literal["loss", "doubt", "ignored", "astray", "unready", "pacing", "reorde
 
 _SLOW = 0.1
 """No healthy host takes this long over a flight."""
+_LONG_TIMER = 0.5
 _COINCIDENCE = 0.003
+_FINAL = ("loss", "astray", "unready")
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +56,7 @@ def final_wait(facts: Facts, waits: list[Wait]) -> tuple[Wait, float] | None:
     """
     last = Stage.CLIENT if facts.handshake.version == "1.3" else Stage.LAST
     for wait in waits:
-        if wait.flight.stage is last and not wait.within and wait.why in ("loss", "astray"):
+        if wait.flight.stage is last and not wait.within and wait.why in _FINAL:
             return wait, wait.flight.end + wait.cost
     return None
 
@@ -175,9 +178,10 @@ def _why_late(
     if facts.sped:
         return _why_late_with_sped(facts, flight, answer, resent, delay, prompted)
     if prompted:
-        return "ignored" if early and skipped is Skip.NONE else "loss"
+        return "ignored" if early and skipped < Skip.FROM_ONE else "loss"
     late = answer.start - flight.end - delay >= max(_SLOW, timing.rtt or 0)
-    return "doubt" if timer or (late and skipped) else "slow"
+    # Some stacks repeat a last flight byte for byte, so that its numbers show nothing.
+    return "doubt" if timer or (late and (skipped or answer.stage is Stage.LAST)) else "slow"
 
 
 def _why_late_with_sped(
@@ -206,7 +210,7 @@ def _before_hello(facts: Facts) -> Wait | None:
     hello = facts.flights.get(Stage.HELLO)
     if not hello or facts.timing.near(hello.side):
         return None
-    valid, delay = facts.ice.valid(hello.side), facts.timing.delay(hello.side)
+    valid, delay = first_heard(facts, hello.side), facts.timing.delay(hello.side)
     if valid and delay is not None:
         due = valid.time + delay
     elif responses := facts.ice.successes[hello.side]:  # A lite agent starts as it first answers.
@@ -214,9 +218,13 @@ def _before_hello(facts: Facts) -> Wait | None:
     else:
         return None
     skipped, cost = _skip(facts, hello), hello.start - due
-    if skipped < Skip.FROM_ONE or cost <= max(facts.timing.slack, 0.9 * (facts.timing.rtt or 0)):
+    if skipped < Skip.FROM_ONE:  # It may have waited for nomination, or be resent as it was.
+        due = max(due, (_nominated(facts, hello.side) or hello.start) + (delay or 0))
+        if hello.start - due < max(_LONG_TIMER, facts.timing.rtt or 0) or facts.sped:
+            return None
+    elif cost <= max(facts.timing.slack, 0.9 * (facts.timing.rtt or 0)):
         return None
-    why: Why = "doubt" if skipped is Skip.FROM_ONE else "loss"
+    why: Why = "doubt" if skipped < Skip.FROM_HIGHER else "loss"
     return Wait(hello, why, due, hello.start, hello.firsts, within=True)
 
 
@@ -251,14 +259,33 @@ def _before_ready(facts: Facts, flight: SeenFlight) -> bool:
     ice = facts.ice
     if not ice.checks[1 - flight.side]:
         return False
-    nominations = [
-        check.success.time if side != flight.side else check.request.time
-        for side in (0, 1)
-        for check in ice.checks[side]
+    valid, nominated = ice.valid(1 - flight.side), _nominated(facts, 1 - flight.side)
+    return valid is None or flight.start <= max(valid.time, nominated or 0) + facts.timing.slack
+
+
+def _nominated(facts: Facts, side: int) -> float | None:
+    """When the packet passed that told this side of the first nomination."""
+    times = (
+        check.success.time if asker == side else check.request.time
+        for asker in (0, 1)
+        for check in facts.ice.checks[asker]
         if check.success and has(check.request, Attribute.USE_CANDIDATE)
-    ]
-    valid = ice.valid(1 - flight.side)
-    return valid is None or flight.start <= max(valid.time, min(nominations, default=0))
+    )
+    return min(times, default=None)
+
+
+def first_heard(facts: Facts, side: int) -> SeenPacket | None:
+    """The first success that reached it. One that was lost shows when its check comes again."""
+    timing = facts.timing
+    overdue = (timing.delay(side) or math.inf) + timing.slack
+    heard = (
+        response
+        for check in facts.ice.checks[side]
+        for response in check.responses
+        if kind_of(response) is Class.SUCCESS
+        and (timing.near(side) or check.requests[-1].time - response.time <= overdue)
+    )
+    return min(heard, key=lambda packet: packet.time, default=facts.ice.valid(side))
 
 
 def _awaited_check(facts: Facts, answer: SeenFlight, delay: float) -> bool:
@@ -282,11 +309,15 @@ def missed_checks(facts: Facts) -> tuple[list[SeenPacket], float] | None:
         return None
     own = bool(ice.checks[hello.side]) and not (facts.sped and hello.firsts[0].embedded)
     side = hello.side if own else 1 - hello.side
-    valid, delay = ice.valid(side), facts.timing.delay(1 - side)
+    valid, delay = first_heard(facts, side), facts.timing.delay(1 - side)
     if valid is None or delay is None:
         return None
     sent = min(valid.time - delay, hello.start)
     checks = [check for check in ice.checks[side] if check.request.pair == valid.pair]
+    if valid is not ice.valid(side) and facts.timing.could_prompt(valid, hello.firsts[0]):
+        requests = (request for check in checks for request in check.requests)
+        lost = [request for request in requests if request.time < sent - facts.timing.slack]
+        return (lost, sent) if lost else None
     tries = [
         request
         for check in checks

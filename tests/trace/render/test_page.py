@@ -82,7 +82,7 @@ def test_of_many_calls_the_failed_one_is_shown(monkeypatch):
     sessions = *[SESSION] * 4, replace(SESSION, outcome="failed")
     parsed = Parsed(render.html(Analysis(sessions=sessions)))
     assert [section["id"] for section in parsed.find("section")] == ["call-5", "call-1"]
-    assert [link["href"] for link in parsed.find("a")] == ["#call-5", "#call-1"]
+    assert [link["href"] for link in parsed.find("a")][-2:] == ["#call-5", "#call-1"]
 
 
 def test_time_is_linear_but_for_long_silences():

@@ -6,6 +6,7 @@ Nothing is sorted unless that is asked for, and only what TCP or IP reassembly a
 as a duplicate.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -45,40 +46,38 @@ class Capture:
         self._found: list[Frame] = []
         self._network = IpReader(self._found)
         self._unknown_links: Counter[int] = Counter()
+        self._unwrap = Turn().unwrap
         self._encrypted = 0
         self.disorder: int | None = None
         """The first frame that is much older than the one before it."""
 
     def __iter__(self) -> Iterator[Frame]:
-        unwrap = Turn().unwrap
-        for _ in self._read():
-            for frame in self._found:
-                yield frame if frame.payload >= b"\x80" else unwrap(frame)  # Most are media.
+        return itertools.chain(self._read(self._packets), self._remains())
+
+    def _remains(self) -> Iterator[Frame]:
         self._network.finish()
-        yield from map(unwrap, self._found)
+        yield from map(self._unwrap, self._found)
 
     def with_packets(self) -> Iterator[tuple[RawFrame, list[Frame]]]:
         """Every packet as it was captured, with the datagrams that it completed."""
-        unwrap = Turn().unwrap
-        for packet in self._read():
-            yield packet, list(map(unwrap, self._found))
-
-    def _read(self) -> Iterator[RawFrame]:
-        clear, receive, previous = self._found.clear, self._network.receive, 0.0
         for packet in self._packets:
-            number, time, link_type, data, length = packet
-            if time < previous - _DISORDER:
+            yield packet, list(self._read([packet]))
+
+    def _read(self, packets: Iterable[RawFrame]) -> Iterator[Frame]:
+        found, receive, unwrap, previous = self._found, self._network.receive, self._unwrap, 0.0
+        for number, time, link_type, data, length in packets:
+            if previous - time > _DISORDER:
                 self.disorder = self.disorder or number
             previous = time
-            find_ip = LINK_TYPES.get(link_type)
-            if find_ip is None:
+            if (find_ip := LINK_TYPES.get(link_type)) is None:
                 self._unknown_links[link_type] += 1
-            elif (offset := find_ip(data)) >= 0:
-                receive(number, time, data, offset, length)
-            elif offset == ENCRYPTED:
-                self._encrypted += 1
-            yield packet
-            clear()
+            elif (offset := find_ip(data)) < 0:
+                self._encrypted += offset == ENCRYPTED
+            elif (frame := receive(number, time, data, offset, length)) is not None:
+                yield frame if frame[4] >= b"\x80" else unwrap(frame)  # Most are media.
+            else:
+                yield from map(unwrap, found)
+                found.clear()
 
     @property
     def frames_read(self) -> int:

@@ -20,12 +20,17 @@ _PCAP_MAGICS = {  # Ticks in a second, and what the format adds to each record's
     0xA1B2CD34: (10**6, 8),
 }
 _SECTION = pcapng.SECTION_HEADER.to_bytes(4)
-_BLOCK_HEADERS, _ENHANCED, _OBSOLETE = (
-    {order: struct.Struct(order + layout) for order in "<>"} for layout in ("II", "5I", "H2x4I")
-)
 _BYTE_ORDERS = {struct.pack(order + "I", pcapng.BYTE_ORDER_MAGIC): order for order in "<>"}
 _OBSOLETE_PACKET = 2
 _SIMPLE_PACKET = 3
+_BLOCK_HEADERS = {order: struct.Struct(order + "II") for order in "<>"}
+_PACKET_HEADERS = {
+    order: {
+        pcapng.ENHANCED_PACKET: struct.Struct(order + "5I").unpack_from,
+        _OBSOLETE_PACKET: struct.Struct(order + "H2x4I").unpack_from,
+    }
+    for order in "<>"
+}
 _OTHER_FRAMES = {9, 0x204, 0x216, 0x221, 0xBAD, 0x40000BAD}
 """Journal entries, system calls and custom blocks. Wireshark gives each a frame number."""
 _OPTION_OFFSET = 14
@@ -133,36 +138,45 @@ class Container:
 
     def _body(self, size: int, length: bytes, consumed: int = 8, least: int = 12) -> bytes:
         """The rest of a block of `size` bytes, which must end by repeating its `length` field."""
-        if size < least or size % 4:
-            raise _Damage(f"a block has the impossible length {size}")
-        body = self._take(size - consumed)
-        if not body.endswith(length):
-            raise _Damage("the two lengths of a block differ")
+        body = self._read(size - consumed) if least <= size <= MAX_RECORD_SIZE else b""
+        _check(size, length, body, consumed, least)
         return body
 
     def _pcapng(self, order: str) -> Iterator[RawFrame]:
         interfaces: list[_Interface] = []
         time = 0.0
         read = self._read
-        while header := read(8):
-            if len(header) < 8:
-                raise _Damage("the file is cut off")
-            kind, size = _BLOCK_HEADERS[order].unpack(header)
-            if kind == pcapng.SECTION_HEADER:
-                order, interfaces = self._section(header[4:]), []
-                continue
-            body = self._body(size, header[4:])
-            try:
-                if kind in (pcapng.ENHANCED_PACKET, _OBSOLETE_PACKET, _SIMPLE_PACKET):
-                    packet = _packet(kind, body, order, interfaces, self.count + 1, time)
-                else:
-                    self._other_block(kind, body, order, interfaces)
+        block_header, layouts = _BLOCK_HEADERS[order].unpack, _PACKET_HEADERS[order]
+        try:
+            while header := read(8):
+                if len(header) < 8:
+                    raise _Damage("the file is cut off")
+                kind, size = block_header(header)
+                if (layout := layouts.get(kind)) is None:
+                    if kind == pcapng.SECTION_HEADER:
+                        order, interfaces = self._section(header[4:]), []
+                        block_header, layouts = _BLOCK_HEADERS[order].unpack, _PACKET_HEADERS[order]
+                    elif kind == _SIMPLE_PACKET:  # It has no time, and is given the previous one.
+                        packet = _simple_packet(self._body(size, header[4:]), order, interfaces)
+                        self.count += 1
+                        yield self.count, time, *packet
+                    else:
+                        self._other_block(kind, self._body(size, header[4:]), order, interfaces)
                     continue
-            except struct.error:
-                raise _Damage("a block is too short for its type") from None
-            self.count += 1
-            time = packet[1]
-            yield packet
+                body = read(size - 8) if 12 <= size <= MAX_RECORD_SIZE else b""
+                if size < 12 or len(body) != size - 8 or size & 3 or body[-4:] != header[4:]:
+                    _check(size, header[4:], body)
+                index, high, low, captured, length = layout(body)
+                if index >= len(interfaces):
+                    raise _Damage(f"a packet names the undefined interface {index}")
+                if captured > size - 32:
+                    raise _Damage("a packet is longer than its block")
+                link_type, _, resolution, offset = interfaces[index]
+                time = (high << 32 | low) / resolution + offset
+                self.count = number = self.count + 1
+                yield number, time, link_type, body[20 : 20 + captured], length
+        except struct.error:
+            raise _Damage("a block is too short for its type") from None
 
     def _other_block(
         self, kind: int, body: bytes, order: str, interfaces: list[_Interface]
@@ -184,25 +198,23 @@ class Container:
             self.count += 1
 
 
-def _packet(
-    kind: int, body: bytes, order: str, interfaces: list[_Interface], number: int, previous: float
-) -> RawFrame:
-    """A simple packet has no time of its own, and is given the `previous` one."""
-    if kind == _SIMPLE_PACKET:
-        (length,) = struct.unpack_from(order + "I", body)
-        if not interfaces:
-            raise _Damage("a packet comes before any interface")
-        link_type, snaplen, _, _ = interfaces[0]
-        return number, previous, link_type, body[4:-4][: min(length, snaplen or length)], length
-    layouts = _ENHANCED if kind == pcapng.ENHANCED_PACKET else _OBSOLETE
-    index, high, low, captured, length = layouts[order].unpack_from(body)
-    if index >= len(interfaces):
-        raise _Damage(f"a packet names the undefined interface {index}")
-    if captured > len(body) - 24:
-        raise _Damage("a packet is longer than its block")
-    link_type, _, resolution, offset = interfaces[index]
-    time = (high << 32 | low) / resolution + offset
-    return number, time, link_type, body[20 : 20 + captured], length
+def _check(size: int, length: bytes, body: bytes, consumed: int = 8, least: int = 12) -> None:
+    if size < least or size % 4:
+        raise _Damage(f"a block has the impossible length {size}")
+    if size > MAX_RECORD_SIZE:
+        raise _Damage(f"a record claims {size} bytes (the limit is {MAX_RECORD_SIZE})")
+    if len(body) < size - consumed:
+        raise _Damage("the file is cut off")
+    if not body.endswith(length):
+        raise _Damage("the two lengths of a block differ")
+
+
+def _simple_packet(body: bytes, order: str, interfaces: list[_Interface]) -> tuple[int, bytes, int]:
+    (length,) = struct.unpack_from(order + "I", body)
+    if not interfaces:
+        raise _Damage("a packet comes before any interface")
+    link_type, snaplen, _, _ = interfaces[0]
+    return link_type, body[4:-4][: min(length, snaplen or length)], length
 
 
 def _interface(body: bytes, order: str) -> _Interface:

@@ -26,6 +26,10 @@ _EXTENSIONS = (0, 43, 60)
 _VXLAN_PORTS = (4789, 8472)
 _GENEVE_PORT = 6081
 _VXLAN_FLAGS = b"\x08\x00"
+_TUNNEL_PORTS = {*_VXLAN_PORTS, _GENEVE_PORT}
+_PLAIN_UDP = struct.Struct("!BxH2xHxB2x12sH").unpack_from
+_new = tuple.__new__
+"""Half the cost of `Frame(...)`."""
 _IPV4 = struct.Struct("!BxHHHxB2x8s")
 _IPV6 = struct.Struct("!4xHBx32s")
 _IPV6_FRAGMENT = struct.Struct("!BxHI")
@@ -43,12 +47,27 @@ class IpReader:
         self._number = 0
         self._time = 0.0
 
-    def receive(self, number: int, time: float, data: bytes, offset: int, length: int) -> None:
-        """`data[offset:]` is an IP packet, in a frame that had `length` bytes on the wire."""
+    def receive(
+        self, number: int, time: float, data: bytes, offset: int, length: int
+    ) -> Frame | None:
+        """`data[offset:]` is an IP packet, in a frame that had `length` bytes on the wire.
+
+        Most are plain UDP over IPv4, and that datagram is returned in place of being appended.
+        """
         if self._fragments.pending:
             self._reassembled(self._fragments.expire(time), 0)
+        elif len(data) >= offset + 28:
+            first, size, flags, protocol, packed, udp_size = _PLAIN_UDP(data, offset)
+            plain = first == 0x45 and protocol == _UDP and not flags & 0x3FFF
+            if plain and size - 20 == udp_size >= 8:
+                source, destination = _endpoints(packed)
+                if destination[1] not in _TUNNEL_PORTS:
+                    payload = data[offset + 28 : offset + size]
+                    fields = number, time, source, destination, payload, udp_size - 8, "udp"
+                    return _new(Frame, fields)
         self._number, self._time = number, time
         self._ip(data, offset, length, 0)
+        return None
 
     def finish(self) -> None:
         """Give up on what is still missing."""

@@ -54,7 +54,7 @@ def with_course(session: Session, call: CallFrames, context: Context, end: float
         peers=(story.peer(0), story.peer(1)),
         last_frame=max(session.last_frame, *(flow.last_number for flow in call.flows)),
         duration=max(session.duration, call.last_time - session.start),
-        streams=tuple(story.streams()),
+        streams=tuple(sorted(story.streams(), key=lambda s: (s.sender, s.kind or "", -s.packets))),
     )
     if session.outcome != "connected":
         return session

@@ -15,9 +15,11 @@ MAX_SAMPLES = 120
 _HEADER = struct.Struct("!2xHI").unpack_from
 _MAX_DROPOUT, _MAX_MISORDER = 3_000, 2_048
 _WRAP, _HALF_CLOCK = 1 << 16, 1 << 31
+_SMALL = 1 << 29
+"""A step of the clock that cannot be a wrap, and that Python handles fastest."""
 _STATIC_RATES = {**dict.fromkeys((0, 3, 4, 8, 9, 13, 18), 8_000), 26: 90_000, 34: 90_000}
 """RFC 3551 §6."""
-_RATES = (8_000, 16_000, 24_000, 32_000, 48_000, 90_000)
+_RATES = (48_000, 90_000, 8_000, 16_000, 24_000, 32_000)
 _LEARNING = 2.0
 """Seconds of a stream from which its clock rate is told."""
 _MAX_ARRIVALS = 2_048
@@ -107,8 +109,10 @@ class StreamCounter:
         if gap > self._notable:
             self._note_gap(number, gap)
         if self._tick:
-            ticks = (timestamp - self.timestamp + _HALF_CLOCK & 0xFFFFFFFF) - _HALF_CLOCK
-            self.jitter = jitter = self.jitter + (abs(gap - ticks * self._tick) - self.jitter) / 16
+            if not -_SMALL < (ticks := timestamp - self.timestamp) < _SMALL:
+                ticks = _ticks(self.timestamp, timestamp)
+            jitter = self.jitter
+            self.jitter = jitter = jitter + (abs(gap - ticks * self._tick) - jitter) / 16.0
             self._jitter_sum += jitter
             if jitter > self.max_jitter:
                 self.max_jitter = jitter
@@ -181,7 +185,7 @@ class StreamCounter:
     def _sample(self, time: float) -> None:
         """At the first boundary that has passed and, after a silence, at the last."""
         passed = (time - self._next_sample) // self._interval
-        for boundary in sorted({0, passed}):
+        for boundary in (0, passed) if passed else (0,):
             self.samples.append(self.totals(self._next_sample + boundary * self._interval))
         if len(self.samples) > MAX_SAMPLES:
             self.samples = self.samples[::-2][::-1]
@@ -191,7 +195,8 @@ class StreamCounter:
     def _learn_rate(self) -> None:
         """From the least delayed packet at each end. The jitter so far is then made up for."""
         arrivals, self._arrivals = self._arrivals, self._arrivals[-1:]
-        points = [(time, _ticks(arrivals[0][1], stamp)) for time, stamp in arrivals]
+        first = arrivals[0][1] - _HALF_CLOCK
+        points = [(time, (stamp - first & 0xFFFFFFFF) - _HALF_CLOCK) for time, stamp in arrivals]
         quarter = len(points) // 4 + 1
         for rate in _RATES:
             early, late = (

@@ -81,6 +81,8 @@ def stalls(facts: Facts, progress: Progress) -> Iterator[Finding]:
             yield next(_stall(facts, flight))
     elif failed:
         yield from _stall(facts, flight)
+    elif flight.stage is Stage.SERVER and len(flight.retransmissions) > 1 and not flight.broken:
+        yield next(_stall(facts, flight, "warning"))
     elif flight.retransmissions and not facts.timing.near(1 - flight.side):
         delay = facts.timing.delay(1 - flight.side)
         if facts.end > flight.end + (delay or 0) + facts.timing.slack:
@@ -231,7 +233,7 @@ def _not_started(facts: Facts, progress: Progress) -> Iterator[Finding]:
     )
 
 
-def _stall(facts: Facts, flight: SeenFlight) -> Iterator[Finding]:
+def _stall(facts: Facts, flight: SeenFlight, severity: Severity = "error") -> Iterator[Finding]:
     sender, receiver = facts.who(flight.side), facts.who(1 - flight.side)
     tries = counted(1 + len(flight.retransmissions), "transmission")
     arrived = facts.timing.near(1 - flight.side) and not flight.broken and not flight.cut
@@ -242,14 +244,15 @@ def _stall(facts: Facts, flight: SeenFlight) -> Iterator[Finding]:
     else:
         message = f"{sentence(sender)}'s {flight.name} was never answered ({tries})."
     advice = (
-        f"Look in {receiver}'s log: it may lack the remote description, or have the wrong role."
+        f"Look in {receiver}'s log: it may lack the remote description, have the wrong role, or "
+        "have refused the certificate in silence."
         if arrived
         else "Capture at the other end, to see whether the flight arrives and whether an answer "
         "leaves. Look for a firewall that passes STUN and drops DTLS, or drops large datagrams."
     )
     yield Finding(
         "handshake-stalled",
-        "error",
+        severity,
         message,
         advice,
         frames(flight.packets),

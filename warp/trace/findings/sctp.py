@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from warp.sctp.packet import ChunkType
 from warp.trace.facts import Facts, duration, frames, sentence
+from warp.trace.findings.size import missing_records
 from warp.trace.legs import Leg, Legs
 from warp.trace.model import LOSS_OR_PEER, Finding, Severity, Suspect
 
@@ -32,7 +33,9 @@ def faults(facts: Facts) -> Iterator[Finding]:
         if cause or not association.acknowledged:
             severity = "warning" if association.acknowledged else _fatal(facts)
             yield Finding("sctp-abort", severity, message, _SNAP_ADVICE, frames([packet]))
-    elif facts.ice and (finding := _half_snap(facts) or _no_response(facts)):
+    elif facts.ice and (
+        finding := _half_snap(facts) or _no_response(facts) or missing_records(facts)
+    ):
         yield finding
 
 
@@ -119,7 +122,7 @@ def _no_response(facts: Facts) -> Finding | None:
 
 
 def _overdue(facts: Facts) -> float:
-    return 2 * max(facts.timing.rtt or 0, _SLOW)
+    return 2 * max(facts.timing.rtt or 0, _NOTABLE)
 
 
 def _delay(facts: Facts, leg: Leg) -> Finding:

@@ -10,6 +10,8 @@ from warp.trace.waits import Wait, unanswered
 
 _LARGE = 700
 """Few paths drop a datagram that is smaller than this for its size."""
+_SACK = 80
+"""A datagram that holds one, with a few gaps."""
 _TRIES = 3
 """Random loss seldom hits the same part, and only it, this many times."""
 _CHECK_TRIES = 8
@@ -64,6 +66,25 @@ def large_messages(facts: Facts, side: int, severity: Severity) -> Finding | Non
     return None
 
 
+def missing_records(facts: Facts) -> Finding | None:
+    """Behind the drop, large data shows only as holes in the record numbers of what is small."""
+    for side in 0, 1:
+        own = [(p, r) for p, r in facts.handshake.records(side) if r.content == "data"]
+        numbered = sorted((r.sequence, p.time, i) for i, (p, r) in enumerate(own) if r.sequence)
+        if facts.cut or any(packet.frame.length > _LARGE for packet, _ in own):
+            continue
+        holes = [(b[0] - a[0] - 1, own[b[2]][0]) for a, b in itertools.pairwise(numbered)]
+        size, after = max(holes, key=lambda hole: hole[0], default=(0, facts.packets[0]))
+        later = [packet.frame.length for packet, _ in own if packet.time >= after.time]
+        if size >= _TRIES and max(later) <= _SACK and facts.gave_up(after.time):
+            message = (
+                f"{size:,} records in a row from {facts.who(side)} never came, and nothing but "
+                "acknowledgements did afterwards. If they were large, the path drops those."
+            )
+            return _finding("warning", message, [after], suspects=("size", "loss"))
+    return None
+
+
 def _finding(
     severity: Severity,
     message: str,
@@ -102,7 +123,7 @@ def shrunk(facts: Facts, wait: Wait) -> Finding | None:
         f"The {flight.name} got through only when {facts.who(flight.side)} had cut it into "
         f"datagrams of at most {small:,} bytes. That cost {duration(wait.cost)}."
     )
-    return _finding("warning", message, packets, wait.cost)
+    return _finding("warning", message, packets, wait.cost, ("size", "loss"))
 
 
 def _refragmented(flight: SeenFlight) -> bool:

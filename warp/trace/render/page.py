@@ -28,7 +28,7 @@ def html(analysis: Analysis, name: str = "capture", calls: Sequence[int] = ()) -
         words.summary(analysis),
         None if total else tag("h1", words.NO_CALLS),
         _findings("About the capture", notes),
-        _summary(analysis) if total > 1 and not calls else None,
+        _summary(analysis, shown) if total > 1 and not calls else None,
         _index(analysis, shown) if total > 1 else None,
         *(_call(analysis.sessions[number - 1], number, total) for number in shown),
     )
@@ -95,7 +95,7 @@ def _badge(session: Session) -> Element:
     return tag(f"span.badge.{session.outcome}", f"{mark} {session.outcome}")
 
 
-def _summary(analysis: Analysis) -> Element:
+def _summary(analysis: Analysis, shown: Sequence[int]) -> Element:
     summary = summarise(analysis.sessions)
     rows = [_cells(*row) for row in course.percentile_rows(summary)]
     causes = [
@@ -103,7 +103,7 @@ def _summary(analysis: Analysis) -> Element:
             tag("code", tally.code),
             tag(f"span.badge.{tally.severity}", tally.severity),
             f"{tally.calls:,}",
-            f"Call {tally.example}",
+            _link(tally.example, shown),
         )
         for tally in summary.causes
     ]
@@ -117,15 +117,19 @@ def _summary(analysis: Analysis) -> Element:
     )
 
 
+def _link(number: int, shown: Sequence[int]) -> Child:
+    name = f"Call {number}"
+    return tag("a", name, href=f"#call-{number}") if number in shown else name
+
+
 def _index(analysis: Analysis, shown: Sequence[int]) -> Element:
     listed = words.worth_showing(analysis, MAX_LISTED)
     rows = []
     for number in listed:
         session = analysis.sessions[number - 1]
-        name = f"Call {number}"
         rows.append(
             _cells(
-                tag("a", name, href=f"#call-{number}") if number in shown else name,
+                _link(number, shown),
                 _badge(session),
                 " ↔ ".join(map(words.address, session.peers)),
                 session.verdict,

@@ -151,20 +151,18 @@ def _course(session: Session, screen: Screen) -> None:
 def _index(analysis: Analysis, screen: Screen) -> None:
     widths = [-max(4, len(str(len(analysis.sessions)))), 12, -8, -8]
     widths.append(screen.width - sum(abs(width) + 2 for width in widths))
-    titles = [(title, "bold") for title in ("call", "outcome", "set-up", "RTT", "cause, between")]
+    titles = [(title, "bold") for title in ("call", "outcome", "set-up", "RTT", "far side, cause")]
     screen.row(*zip(titles, widths, strict=True), indent="")
     listed = words.worth_showing(analysis, MAX_LISTED)
     for number in listed:
         session = analysis.sessions[number - 1]
-        between = " ↔ ".join(map(words.address, session.peers))
+        far, cause = words.address(session.peers[1]), words.cause_of(session)
         cells: list[Part] = [
             str(number),
             text(_mark(session), session.outcome),
             words.duration(session.setup) if session.outcome == "connected" else "–",
             words.duration(session.rtt),
-            text(
-                (words.cause_of(session) + " ", "bold") if words.cause_of(session) else "", between
-            ),
+            text((far, "dim"), f" {cause}"),
         ]
         screen.row(*zip(cells, widths, strict=True), indent="")
     if more := len(analysis.sessions) - len(listed):

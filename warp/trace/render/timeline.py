@@ -80,7 +80,7 @@ class Timeline:
             self._block(
                 row.tone, row.time, row.time + row.duration, _HEIGHT / 2, tag("title", row.label)
             )
-            for row in course.happenings(self._session)
+            for row in sorted(course.happenings(self._session), key=lambda row: row.tone != "info")
             if row.time >= 0
         ]
         return self._lane("Events", "listed below", *marks) if marks else None
@@ -94,7 +94,7 @@ class Timeline:
         least = self._end / _TICKS
         power = 10 ** math.floor(math.log10(least))
         step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= least)
-        return (index * step for index in range(math.ceil(0.96 * self._end / step)))
+        return (index * step for index in range(math.ceil(0.92 * self._end / step)))
 
     def _axis(self) -> Element:
         labels = (
