@@ -258,9 +258,8 @@ class Bridge:
                 link.send_audio(header + packet.payload)
 
     def _on_event(self, event: events.SessionEvent) -> None:
-        if type(event) is events.MediaReceived:
-            return
         if isinstance(event, events.Connected):
+            self._call.on_event = None  # Nothing later matters here, and each frame is an event.
             for link in self._links:
                 self._announce_connected(link)
         if isinstance(event, events.Connected | events.EarlyWritable):

@@ -66,8 +66,9 @@ class Liveness:
         if self._usual is None:
             if played_at - least > MAX_LIVE_DELAY:
                 return None
-            self._usual, self._clock = delay, least
+            self._usual, self._clock = math.inf, least
         self._clock = max(least, self._clock - _DRIFT * WINDOW)
-        self._usual = min(self._usual, delay)
+        # By the earliest frame, or one late frame would make a backend's lead seem an excess.
+        self._usual = min(self._usual, played_at - least)
         excess = delay - self._usual
         return delay, excess if excess > SLACK else 0.0

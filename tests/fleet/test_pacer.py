@@ -178,6 +178,7 @@ def test_live_audio_is_back_at_its_usual_delay_within_two_seconds(rig, seconds, 
     [
         pytest.param(stalled(3, lead=1), id="a second ahead"),
         pytest.param(stalled(3, lead=10), id="far ahead"),
+        pytest.param(stalled(0.08, lead=0.1), id="a stall that its lead covers"),
         pytest.param([n / 50 / 1.01 for n in range(3000)], id="1% fast"),
         pytest.param([n / 50 / 1.1 for n in range(3000)], id="10% fast"),
         pytest.param([n // 25 / 2 for n in range(500)] + [11] * 500, id="in pieces"),
