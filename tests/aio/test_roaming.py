@@ -86,9 +86,10 @@ async def test_a_late_address_is_used_while_signalling_stays_down(addresses):
         warp.connect(signal_to(listener), restart=restart) as call,
     ):
         assert await call.channel.receive() == "hello"
+        block_udp(call.port)
         addresses.clear()
         await asyncio.sleep(5)
-        block_udp(call.port)
+        assert call.session.transport.restarting
         addresses.append("127.0.0.3")
         assert await asyncio.wait_for(echoes(call), 3)
         await asyncio.sleep(60)

@@ -251,7 +251,7 @@ class Call:
 
     async def __aexit__(self, error: type[BaseException] | None, *_: object) -> None:
         if error:
-            self._end(APPLICATION_ERROR if issubclass(error, Exception) else CANCELLED)
+            self.abort(APPLICATION_ERROR if issubclass(error, Exception) else CANCELLED)
         else:
             await self.close()
 
