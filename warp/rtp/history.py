@@ -1,15 +1,13 @@
-"""What was sent lately, to answer a NACK with (RFC 4585 §6.2.1)."""
-
-SIZE = 1024
-"""Packets of one stream: a second of video at 8 Mbit/s. It divides the sequence space."""
+"""What aiortc's senders sent lately, as it was protected, for when they answer a NACK."""
 
 
 class History:
-    """The last packets of one stream, protected or not: SRTP leaves the header in the clear."""
+    """The last packets of one stream. SRTP leaves their headers in the clear."""
 
     __slots__ = ("_packets", "_size")
 
-    def __init__(self, size: int = SIZE) -> None:
+    def __init__(self, size: int) -> None:
+        """`size` must divide the sequence space."""
         self._size = size
         self._packets: dict[int, bytes] = {}
 
