@@ -148,3 +148,10 @@ def test_timeouts_during_a_slow_handshake_do_not_hold_up_what_follows():
     pair.a.send(channel, bytes(5000))
     pair.run(RTT / 2 + 0.001)
     assert pair.b.messages == ["hello", bytes(5000)]
+
+
+def test_a_dead_path_gets_spare_copies_only_at_its_first_timeout():
+    pair = Pair(loss=1)
+    pair.a.send(pair.channel(), "hello")
+    pair.run(2)
+    assert [time for time, _ in pair.a.data()][5:] == pytest.approx([0.3, 0.6, 1.2])

@@ -185,7 +185,9 @@ class Sender:
             if parts:
                 self._urgent = self._spare_due = False
                 self._last_sent, self._bundle.size = now, self._path.room - room
-                if self.in_flight <= self._path.base and not (early or self._outbox.queues):
+                # After a second timeout in a row the path may be dead, and back-off comes first.
+                small = self.in_flight <= self._path.base and not self._outbox.queues
+                if small and not early and self._timeouts < 2:
                     self.spares.on_sent(now, self._rtt.smoothed)
                 else:
                     self.spares.cancel()
