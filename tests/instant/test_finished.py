@@ -59,6 +59,13 @@ def test_the_check_goes_three_times_if_the_credit_allows(libwebrtc):
     assert others.count(first) == 2
 
 
+def test_copies_of_the_check_leave_the_credit_for_the_greeting(libwebrtc):
+    """Chromium's first check is a little larger than ours, and would pay for one copy."""
+    client = Config().replace(dtls__key_shares=("X25519", "P-256"))
+    sent = from_server(run_call(Scenario(client=client)))
+    assert [classify(datagram.payload) for datagram in sent[:3]] == [Kind.STUN] * 2 + [Kind.DTLS]
+
+
 def test_other_clients_get_no_check():
     assert not stun(from_server(run_call()))
 

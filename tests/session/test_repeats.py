@@ -53,6 +53,18 @@ def test_a_policy_is_told_of_loss_and_of_a_queue():
     assert facts(Link(bandwidth=64_000)) == (False, True)
 
 
+def test_a_lite_server_sees_loss_in_a_gap_between_checks():
+    def seen(link):
+        facts = []
+        server = Config.server(repeat_policy=lambda repeat: facts.append(repeat) or 0.03)
+        client = Config().replace(ice__check_interval=0.06, **HYBRID)
+        run_call(Scenario(link=link, client=client, server=server))
+        return any(each.loss_seen for each in facts)
+
+    assert seen(Link(drop=lambda _, d: d.source == CLIENT and 0.25 < d.time < 0.3))
+    assert not seen(Link()) and not seen(Link(bandwidth=64_000))
+
+
 @pytest.mark.parametrize(("wait", "times"), [(None, [0.2]), (0.09, [0.2, 0.29, 0.38])])
 def test_a_policy_says_when_copies_leave(wait, times):
     run = call(repeat_policy=lambda repeat: wait)
@@ -72,3 +84,7 @@ def test_a_handshake_crosses_a_narrow_path(changes, mtu, extra):
     clean, narrow = call(**changes), call(Link(mtu=mtu), **changes)
     timers = 0 if changes.get("sped", True) else 3
     assert narrow.both_messages <= clean.both_messages + extra + timers
+
+
+def test_a_flight_crosses_a_queue_that_drops_the_end_of_each_burst():
+    assert call(Link(rtt=0.02, bandwidth=64_000, queue=0.1), **HYBRID, **PLAIN).both_messages

@@ -22,6 +22,10 @@ from warp.stun import Attribute, Class, Message
 from warp.wire import Address, Datagram
 
 _MAX_CHALLENGES = 16
+_SLOWEST_PACE = 0.1
+_SLOWEST_PATH = 7000
+"""Seconds, and bytes a second. A longer gap between a connecting peer's checks than either would
+explain means that one was lost. Having no checks of its own, this is how a lite agent sees loss."""
 _PATIENCE = 1.5
 """Consent intervals without a check from the peer, after which it is taken to send none."""
 
@@ -30,6 +34,7 @@ class LiteAgent(Agent):
     """For a server with a public address. It learns all its pairs from checks."""
 
     _challenges: tuple[tuple[bytes, Pair], ...] = ()
+    _last_request = math.inf
     _due = math.inf
     """When the selected pair is next challenged, unless the peer checks first."""
 
@@ -81,6 +86,14 @@ class LiteAgent(Agent):
         self._challenges = (*self._challenges, (request.transaction, pair))[-_MAX_CHALLENGES:]
         payload = request.encode(self.remote.password.encode())
         return Datagram(now, pair.local, pair.remote, payload)
+
+    def _on_request(
+        self, request: Message, size: int, remote: Address, local: Address, now: float
+    ) -> Pair | None:
+        if pair := super()._on_request(request, size, remote, local, now):
+            pair.lossy |= now - self._last_request > max(_SLOWEST_PACE, size / _SLOWEST_PATH)
+            self._last_request = now
+        return pair
 
     def _on_response(
         self, message: Message, remote: Address, local: Address, now: float

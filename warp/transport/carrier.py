@@ -30,6 +30,7 @@ from warp.transport.repeats import Repeats
 _MAX_QUEUED = 1024
 """Datagrams of data and media that may wait for a path or for credit; then the oldest go."""
 _MAX_ACKS = 8
+_IN_ORDER = 3
 _NARROW_MTU = FALLBACK_MTUS[-1]
 
 
@@ -67,6 +68,7 @@ class Carrier:
         "_config",
         "_dtls",
         "_flight",
+        "_flights",
         "_gap",
         "_kind",
         "_peer_embeds",
@@ -88,6 +90,8 @@ class Carrier:
         self._dtls: dtls.Connection | None = None
         self._kind = FlightKind.NONE
         self._flight: tuple[bytes, ...] = ()
+        self._flights = 0
+        """How many DTLS has given, retransmissions included."""
         self._bare: list[bytes] = []
         """The part of the flight that is to leave bare."""
         self._acks: list[bytes] = []
@@ -261,8 +265,8 @@ class Carrier:
             return self._bare.pop(0)
         while self._gap.copies:
             check = self._gap.copies.pop()
-            data = sum(map(len, (*repeats.queue, *self.outbox)))  # It has first call on credit.
-            if pair.affords(len(check) + data) and pair.spend(len(check)):
+            # The first data, which may not be queued yet, has first call on the credit.
+            if pair.affords(len(check) + self._config.mtu) and pair.spend(len(check)):
                 return check
         if self._gap.holds(now):
             return None
@@ -285,7 +289,10 @@ class Carrier:
 
     def _set_flight(self, kind: FlightKind, datagrams: tuple[bytes, ...]) -> None:
         self._kind, self._flight = kind, datagrams
-        self._bare = list(datagrams)
+        self._flights += bool(datagrams)
+        # A short queue drops the end of every burst, so after many tries another datagram leads.
+        turn = self._flights % len(datagrams) if datagrams and self._flights > _IN_ORDER else 0
+        self._bare = [*datagrams[turn:], *datagrams[:turn]]
         self._responded = False
         self._repeats.on_flight(sum(map(len, datagrams)))
         if self.sped:
