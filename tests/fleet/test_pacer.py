@@ -212,6 +212,7 @@ def test_a_source_that_says_it_is_live_recovers_from_a_slow_start(rig):
     assert feed(rig, source, [max(2, n / 50) for n in range(500)])[400] < 0.03
 
 
+@pytest.mark.slow
 def test_an_hour_of_a_fast_clock_adds_no_delay(rig):
     waits = feed(rig, rig.source(), [n / 50 / 1.0002 for n in range(3600 * 50)])
     assert max(waits.values()) < 0.06
