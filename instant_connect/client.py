@@ -368,13 +368,16 @@ def _messages(given: Iterable[str | bytes]) -> list[str | bytes]:
 
 def _send_first(call: ClientCall, messages: list[str | bytes] | None) -> None:
     """All of them or, if the server takes no message so large, none."""
-    data = call.session.agreement.data if call.session.agreement else None
+    agreement = call.session.agreement
+    data = agreement.data if agreement else None
     sizes = (len(each.encode() if isinstance(each, str) else each) for each in messages or ())
     if data and 0 < data.max_message_size < (size := max(sizes, default=0)):
         call.abort(_LOST)
         raise ValueError(
             f"a first message has {size} bytes; the server takes {data.max_message_size}"
         )
+    # As the DTLS server, `early` would send them to whoever's hello comes first.
+    early = bool(agreement and agreement.dtls_client)
     with suppress(aio.CallEnded):
         for message in messages or ():
-            call.channel.send_nowait(message, early=True)
+            call.channel.send_nowait(message, early=early)

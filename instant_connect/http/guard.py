@@ -35,6 +35,7 @@ class Guard(Generic[N]):
             raise ValueError("the bearer token is empty")
         self._authorise = authorise
         self._token = None if token is None else _bytes(token.strip())
+        origins = [origins] if isinstance(origins, str) else origins  # Not its characters, as "*".
         self._origins = {origin.rstrip("/").lower() for origin in origins}
         self._rate_limit = rate_limit
         self._client_header = client_header

@@ -33,6 +33,8 @@ T = TypeVar("T")
 
 _DELIVERED_FOR = 120.0
 """Seconds for which a ticket's early data is remembered. Its rival offer left at the same time."""
+_MAX_STEP = 10.0
+"""Of a longer gap between two readings of the clock, only this much is sure to have passed."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -85,10 +87,13 @@ class Admission(Generic[T]):
         self._delivered: OrderedDict[str, float] = OrderedDict()
         """The tickets whose early data was taken lately, and until when to know it."""
         self._unrecorded = -math.inf
-        """When the last ticket expires that was used, but found no room in `spent`."""
+        """When the last ticket expires whose client went on without it, though `spent` lacks it:
+        there was no room, or it had expired by a clock that may yet be set back."""
         self._steady = -math.inf
         """The time for deadlines: it goes on from where it was when the clock is set back."""
         self._setback = 0.0
+        self._elapsed = 0.0
+        """The time for `_delivered`: nor does it jump when the clock is set ahead."""
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -131,7 +136,10 @@ class Admission(Generic[T]):
         self._advance(now)
         if ufrag in self._delivered:  # Even if it has expired since, or its key has gone.
             raise Refused("delivered")
-        ticket = self.issuer.open(ufrag, client_ufrag, now)
+        ticket = self.issuer.open(ufrag, client_ufrag, -math.inf)
+        if now >= ticket.terms.expires:
+            self._unrecorded = max(self._unrecorded, ticket.terms.expires)
+            raise Refused("expired")
         # Without this, whoever saw a ticket on the wire could spend it.
         known = ticket.identity.ice.password.encode()
         if not hmac.compare_digest(password.encode(errors="replace"), known):
@@ -188,7 +196,7 @@ class Admission(Generic[T]):
         if not self._unrecorded <= now < ticket.terms.expires:
             return False
         ufrag = ticket.identity.ice.ufrag
-        self._delivered[ufrag] = self._steady + _DELIVERED_FOR
+        self._delivered[ufrag] = self._elapsed + _DELIVERED_FOR
         self.cancel(self._fallbacks.get(ufrag, ""))
         return True
 
@@ -210,7 +218,7 @@ class Admission(Generic[T]):
         """The half-open calls that have had their time. Ask about once a second."""
         self._advance(now)
         self.spent.forget_expired(now)
-        while self._delivered and next(iter(self._delivered.values())) <= self._steady:
+        while self._delivered and next(iter(self._delivered.values())) <= self._elapsed:
             self._delivered.popitem(last=False)
         return self._occupancy.overdue(self._steady)
 
@@ -230,6 +238,7 @@ class Admission(Generic[T]):
 
     def _advance(self, now: float) -> None:
         self._setback = max(self._setback, self._steady - now)
+        self._elapsed += min(now + self._setback - self._steady, _MAX_STEP)
         self._steady = now + self._setback
         while self._expected:
             oldest = next(iter(self._expected.values()))

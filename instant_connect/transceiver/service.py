@@ -110,12 +110,12 @@ class Transceiver:
         self._reload()
 
     def public_app(self, authorise: Authorise | None = None, **options: Any) -> web.Application:
-        """The options are those of `signalling_app`. Of a grant, `context` and `tickets` count."""
+        """The options are those of `signalling_app`. Of a grant, `context`, `tickets` and
+        `zero_rtt` count."""
 
         async def grant(request: web.Request) -> Grant | None:
-            if not (given := await authorise(request) if authorise else Grant()):
-                return None
-            return self._grant(request, given.context, given.tickets)
+            given = await authorise(request) if authorise else Grant()
+            return self._grant(request, given) if isinstance(given, Grant) else None
 
         app = signalling_app(self.server, authorise=grant, **options)
         app.middlewares.append(_hide_metrics)
@@ -126,7 +126,9 @@ class Transceiver:
 
         async def grant(request: web.Request) -> Grant | None:
             context = self._peers.context_of(request.headers)
-            return None if context is None else self._grant(request, context, tickets=False)
+            if context is None:
+                return None
+            return self._grant(request, Grant(context=context, tickets=False))
 
         app = signalling_app(self.server, authorise=grant, demo=False)
         app.router.add_post("/handovers", self._post_handovers)
@@ -172,7 +174,7 @@ class Transceiver:
         finally:
             del self._bridges[call.id]
 
-    def _grant(self, request: web.Request, context: bytes, tickets: bool) -> Grant:
+    def _grant(self, request: web.Request, given: Grant) -> Grant:
         if request.method == hdrs.METH_POST and (why := self._unreachable()):
             raise web.HTTPServiceUnavailable(text=f"{why}\n", headers={hdrs.RETRY_AFTER: "1"})
         fleet = self._fleet.value
@@ -183,11 +185,11 @@ class Transceiver:
             own = [self._tcp_address] if self._tcp_address else []
             addresses += [TcpAddress(*address) for address in relays] if relays else own
         return Grant(
-            context=context,
+            context=given.context,
             config=draw_config(fleet.switches),
             candidates=[make_candidate(a, rank=rank) for rank, a in enumerate(addresses)],
-            tickets=tickets and draw(fleet.switches, "tickets"),
-            zero_rtt=draw(fleet.switches, "zero_rtt"),
+            tickets=given.tickets and draw(fleet.switches, "tickets"),
+            zero_rtt=given.zero_rtt and draw(fleet.switches, "zero_rtt"),
         )
 
     def _unreachable(self) -> str | None:
@@ -232,6 +234,6 @@ class Transceiver:
 
 @web.middleware
 async def _hide_metrics(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if request.path == "/metrics":
+    if request.path.endswith("/metrics"):  # The application may be mounted under a prefix.
         raise web.HTTPNotFound(text="metrics are on the internal port\n")
     return await handler(request)

@@ -191,7 +191,8 @@ class Transport:
             self._ice.suit(offer)
 
     def offer_psk(self, psk: dtls.Psk) -> None:
-        """Before `start`: as the DTLS client, offer this key in place of certificates."""
+        """Before `start`: as the DTLS client, offer this key in place of certificates. If the
+        role turns out to be the server's, nothing leaves early unless `accept_psk` was called."""
         self._require_new()
         self._psk[True] = {"psk": psk}
 
@@ -217,6 +218,8 @@ class Transport:
             if not self._psk.get(True):  # Early data needs the room.
                 mtu = min(mtu, _EMBEDDED_MTU)
         self._handshake_mtu = mtu
+        if self._psk.get(True) and dtls_client not in self._psk:
+            self._early_data = False  # What is marked early was meant for the PSK's holder.
         self.dtls = dtls.Connection(
             is_client=dtls_client,
             certificate=self.certificate,
