@@ -20,6 +20,7 @@ except ImportError:
     ) from None
 
 from warp import aio
+from warp.session import EarlyMessage
 
 __all__ = ["WarpTransport"]
 
@@ -122,6 +123,8 @@ class _Input(BaseInputTransport):
             await self._notify("on_client_connected", call)
             await self.push_frame(frames.ClientConnectedFrame())
             async for message in call.channel:
+                if isinstance(message, EarlyMessage):
+                    await call.connected()  # Parsed, it would lose its mark.
                 await self._take_message(message)
         await call.wait_closed()
         await self._notify("on_client_disconnected", call)

@@ -24,6 +24,7 @@ from interop import clients
 from interop.bench import pipecat as bench
 from tests.instant.running import running, until
 from tests.instant.samples import OFFER, packet
+from tests.instant.test_zero_rtt import deliver, hold_datagrams
 from tests.interop import fixtures
 from warp import sdp
 from warp.audio import Audio
@@ -32,12 +33,13 @@ from warp.audio import Audio
 class Bot:
     """An application that records its events, and lets the test queue frames."""
 
-    def __init__(self, **params):
+    def __init__(self, early=False, **params):
+        self.early = early
         self.params = TransportParams(audio_in_enabled=True, audio_out_enabled=True, **params)
         self.events = []
 
     async def __call__(self, call):
-        self.transport = transport = WarpTransport(call, self.params)
+        self.transport = transport = WarpTransport(call, self.params, early=self.early)
         self.worker = PipelineWorker(Pipeline([transport.input(), transport.output()]))
         runner = WorkerRunner(handle_sigint=False)
 
@@ -80,6 +82,26 @@ async def test_messages_go_both_ways_and_only_objects_reach_the_pipeline():
         await call.close()
         await until(lambda: "returned" in bot.events)
     assert bot.events == ["up", *odd, 7, ready, "disconnected", "returned"]
+
+
+@pytest.mark.parametrize("verified", [True, False])
+async def test_a_bot_hears_first_messages_only_from_a_verified_client(verified):
+    """Parsed JSON cannot carry the mark of an early message."""
+    async with running(bot := Bot(early=True), zero_rtt=True) as run, run.client() as client:
+        await client.ready()
+        client._remote.call = lambda *_: asyncio.Event().wait()
+        held = [] if verified else hold_datagrams(client)
+        connecting = asyncio.create_task(client.connect(first_messages=['{"pay": 1}']))
+        if not verified:
+            await until(lambda: held)
+            connecting.cancel()
+            deliver(run, held[0])
+        await until(lambda: ({"pay": 1} if verified else "up") in bot.events)
+        assert run.calls[0].features.zero_rtt
+        run.calls[0].abort()
+        await until(lambda: "returned" in bot.events)
+        await asyncio.wait([connecting])
+    assert bot.events == ["up", *[{"pay": 1}] * verified, "disconnected", "returned"]
 
 
 @pytest.mark.parametrize("channels", [1, 2])
