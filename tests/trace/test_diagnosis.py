@@ -5,6 +5,7 @@ import io
 
 import pytest
 
+from instant_connect.sim import run_instant
 from tests.trace.agreement import simulate
 from tests.trace.capture import build
 from tests.trace.recordings import NAMES, alarms, finding, load
@@ -13,6 +14,7 @@ from warp.config import Config
 from warp.pcapng import ip_packet
 from warp.sim import Link, Scenario, run_call
 from warp.sim.call import CLIENT, SERVER
+from warp.stun import Attribute, Message
 from warp.trace import analysis, render, summary
 from warp.trace.render.comparison import headline
 from warp.wire import Datagram
@@ -143,3 +145,37 @@ def test_a_ufrag_is_no_formula():
     peers = dataclasses.replace(call.peers[0], ufrag="=1+1"), call.peers[1]
     summary.write_csv(file, [(1, dataclasses.replace(call, peers=peers))])
     assert ",'=1+1," in file.getvalue()
+
+
+def test_sctp_that_overtakes_a_lost_finished_is_no_connection():
+    recording = load("peer-werift-warp-lose-last-flight")
+    (session,) = trace.analyse(recording.frames[:36], **recording.inputs).sessions
+    assert (session.outcome, alarms(session)) == ("incomplete", {"late-answer"})
+
+
+@pytest.mark.parametrize("keys", [True, False])
+def test_zero_rtt_is_drawn(keys):
+    run = run_instant(Scenario(zero_rtt=True), linger=0.5)
+    (session,) = trace.analyse(run.datagrams, keylog=run.keylog * keys).sessions
+    assert session.steps[0].label.endswith(f"ClientHello, 0-RTT {'DATA' if keys else 'data'}")
+    assert (session.psk, session.zero_rtt, session.round_trips) == (True, keys or None, 1)
+    assert session.peers[0].first_message == (0 if keys else None) and not alarms(session)
+
+
+def test_a_declined_key_names_the_0_rtt_data():
+    hello = run_instant(Scenario(zero_rtt=True)).datagrams[0]
+    plain = next(d for d in run_call().datagrams if d.source == SERVER and len(d.payload) > 300)
+    flight = Message.decode(plain.payload).attributes[Attribute.DTLS_IN_STUN_DATA]
+    answer = Datagram(hello.time + 0.2, SERVER, CLIENT, flight)
+    (session,) = trace.analyse([hello, answer]).sessions
+    assert (session.psk, session.zero_rtt, alarms(session)) == (False, False, {"zero-rtt-declined"})
+
+
+def test_records_of_unknown_size_prove_no_silence():
+    frames = [f._replace(payload=f.payload[:22]) for f in load("peer-werift-warp-mtu-1280").frames]
+    assert trace.analyse(frames).sessions[0].outcome == "connected"
+
+
+def test_one_direction_shows_no_wait():
+    frames = [f for f in load("peer-werift-warp-handshake").frames if f.source[0] == "192.0.2.1"]
+    assert alarms(trace.analyse(frames).sessions[0]) == {"one-direction"}

@@ -58,9 +58,18 @@ def _complete(facts: Facts) -> bool:
         return bool(used or facts.ice.done)
     if not facts.saw_handshake or client is None:
         return len(used) == len(facts.senders) or (bool(used) and not facts.saw_handshake)
+    if facts.handshake.version != "1.3" and _lacks_last(facts):
+        return False
     # A DTLS 1.3 server may send before it has heard the client's Finished.
     sure = facts.handshake.version != "1.3" or Stage.LAST in flights
     return client in used or (bool(used) and sure)
+
+
+def _lacks_last(facts: Facts) -> bool:
+    """A DTLS 1.2 client that still asks for the server's Finished is not done, despite SCTP."""
+    client = facts.flights.get(Stage.CLIENT)
+    asking = client is not None and bool(client.retransmissions) and len(facts.senders) == 2
+    return asking and not (facts.cut or facts.association.acknowledged or facts.has_media)
 
 
 def _still_resending(facts: Facts, finished: SeenPacket) -> bool:

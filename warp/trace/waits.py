@@ -41,7 +41,7 @@ class Wait:
 
 def find_waits(facts: Facts) -> list[Wait]:
     """Also marks the packets that were evidently lost."""
-    if facts.joined_late:
+    if facts.joined_late or len(facts.senders) < 2:
         return []
     waits = [_within(facts, flight) for flight in facts.flights.values()]
     waits += [_between(facts, flight, answer) for flight, answer in exchanges(facts.flights)]

@@ -244,5 +244,7 @@ def _what_it_is(head: bytes) -> str:
     if head.startswith((b"\xff\xfe", b"\xfe\xff")):
         return "it is UTF-16 text, as PowerShell's > makes; write the capture with -w FILE"
     if all(32 <= byte < 127 or byte in b"\t\r\n" for byte in head):
-        return "it looks like text, not pcap or pcapng; have tcpdump write packets, with -w"
+        return (
+            "it looks like text, not pcap or a dump as saved; have tcpdump write packets, with -w"
+        )
     return f"it begins with {head.hex(' ')}, which is neither pcap nor pcapng"

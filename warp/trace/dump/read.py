@@ -193,4 +193,6 @@ def _object(value: Any) -> Stat:
 
 
 def _number(value: Any) -> float | None:
-    return value if isinstance(value, int | float) and abs(value) < 1e15 else None
+    with suppress(ValueError, TypeError, OverflowError):
+        return number if abs(number := float(value)) < 1e15 else None
+    return None

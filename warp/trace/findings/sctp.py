@@ -95,7 +95,9 @@ def _no_response(facts: Facts) -> Finding | None:
         # A SACK can hide behind DATA. But a side that is answered does not repeat itself.
         run = [segment.packet for segment in own[-4:] if segment.size == own[-1].size]
         answered = any(facts.timing.prompted(p, s.packet, p) for p in run for s in other)
-        if len(run) < 4 or answered or not facts.gave_up(run[0].time, until=last.time):
+        if own[-1].size is None or len(run) < 4:
+            return None
+        if answered or not facts.gave_up(run[0].time, until=last.time):
             return None
     if facts.gave_up(first.time, until=last.time):
         severity = _fatal(facts)
