@@ -10,6 +10,7 @@ from tests import needs, reference
 
 SNIPPET = re.compile(r"```python\n(.*?)```\n\n```text\n(.*?)```", re.DOTALL)
 PAGES = {name: (needs.ROOT / "docs" / name).read_text() for name in ("library.md", "sped.md")}
+PAGES["README.md"] = (needs.ROOT / "README.md").read_text()
 EXTRAS = "aiortc", "scapy"
 
 
