@@ -321,6 +321,36 @@ async def test_the_manuals_example_counts_across_a_handover(monkeypatch):
     await asyncio.wait([program])
 
 
+@pytest.mark.slow
+@virtual
+async def test_ten_minutes_sent_just_before_a_return_play_whole():
+    frames = [frame(number) for number in range(30_000)]
+
+    async def application(call):
+        await call.connected()
+        assert all(call.audio.send(payload) for payload in frames)
+
+    async with behind(application) as node:
+        call, heard = await node.call(), []
+        began = call.port.now()
+        call.on_media = lambda _, packet: heard.append(packet.payload)
+        assert not (await call.wait_closed()).error
+        assert heard == frames and call.port.now() - began == pytest.approx(600, abs=1)
+
+
+@virtual
+async def test_audio_goes_to_the_backends_own_address_with_its_token():
+    port = free_port()
+    own = f"ws://{LOOPBACK}:{port}/own"
+    async with (
+        Backend(counter, port=port, token="a&b", audio_url=own) as backend,
+        transceiver(primary=f"ws://{LOOPBACK}:{port}/shared?token=a%26b") as node,
+    ):
+        await Talker(await node.call()).hear()
+        [call] = backend.calls.values()
+        assert call.audio_socket._transport.request.path.startswith(b"/own?")
+
+
 @virtual
 async def test_a_lost_transceiver_is_an_error():
     async with behind(counter) as node:
