@@ -9,6 +9,7 @@ Sizes here are of a packet's chunks, without its common header.
 """
 
 import math
+from collections.abc import Iterable
 
 from warp.sctp.packet import Chunk, ChunkType, encode_parameters
 
@@ -50,9 +51,9 @@ class PathMtu:
         self._ceiling, self._attempts, self._heard = math.inf, 0, False
         self._due = -math.inf if self.room < self.most else math.inf
 
-    def on_arrival(self, size: int) -> None:
+    def on_arrival(self, sizes: Iterable[int]) -> None:
         self._heard = True
-        if size > self._suspect[0] - _PRECISION:
+        if self._suspect is not _NO_SUSPECT and max(sizes) > self._suspect[0] - _PRECISION:
             self._suspect = _NO_SUSPECT
 
     def on_loss(self, size: int, sent: float, now: float) -> bool:

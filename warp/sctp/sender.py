@@ -50,7 +50,9 @@ _pack_header = DATA_HEADER.pack
 class _Bundle:
     """What the chunks of one packet share."""
 
-    size = 0
+    __slots__ = ("size",)
+    size: int
+    """Set once the packet is full."""
 
 
 class _Sent:
@@ -186,7 +188,7 @@ class Sender:
                 self._urgent = self._spare_due = False
                 self._last_sent, self._bundle.size = now, self._path.room - room
                 # After a second timeout in a row the path may be dead, and back-off comes first.
-                small = self.in_flight <= self._path.base and not self._outbox.queues
+                small = not self._outbox.queues and self.in_flight <= self._path.base
                 if small and not early and self._timeouts < 2:
                     self.spares.on_sent(now, self._rtt.smoothed)
                 else:
@@ -298,12 +300,11 @@ class Sender:
                 self._abandon(message)
                 continue
             size, flags = len(data) - offset, END
-            needed = size + _HEADER * -(-size // largest)
-            if needed > room:
+            if not offset and (needed := size + _HEADER * -(-size // largest)) > room:
                 # A message that may be given up spans as few packets as it can.
                 whole = needed <= whole_room or (parts and not message.reliable)
                 # An early packet may be short of room, and no other may follow it.
-                if whole and not offset and (parts or not early):
+                if whole and (parts or not early):
                     break
             if size > largest or size > room - _HEADER:
                 size, flags = min(largest, room - _HEADER), 0
@@ -333,11 +334,12 @@ class Sender:
                 message.protocol,
             )
             wire = header + data[offset : offset + size] + PADDING[size & 3]
-            room -= len(wire)
+            length = len(wire)
+            room -= length
             chunk = _Sent(message, wire, self._packet, now, self._bundle)
             self._chunks[tsn] = self._flight[tsn] = chunk
-            self.in_flight += len(wire)
-            self.outstanding += len(wire)
+            self.in_flight += length
+            self.outstanding += length
             parts.append(wire)
         return room
 
@@ -429,7 +431,7 @@ class Sender:
         if newest is None:
             return
         self._arrived = max(self._arrived, newest.packet)
-        self._path.on_arrival(max([chunk.bundle.size for chunk in arrived]))
+        self._path.on_arrival(chunk.bundle.size for chunk in arrived)
         self._bulk += flight - self.in_flight
         if not newest.retransmits:
             self._measure(newest, now)
