@@ -1,3 +1,6 @@
+import contextlib
+import random
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -323,3 +326,25 @@ def test_the_browser_modules_fillers_are_not_held():
     pair.a.send(pair.a.open(id=1022, ordered=False, max_retransmits=0), *[""] * 30)
     pair.run(1)
     assert (pair.b.channels.held.size, pair.b.events) == (0, [])
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_opening_and_closing_one_id_at_random_on_both_sides_comes_to_rest(seed):
+    chance, pair, mine = random.Random(seed), Pair(loss=0.1, seed=seed), {}
+    for _ in range(25):
+        end = chance.choice([pair.a, pair.b])
+        channel = mine.get(end)
+        if channel is None or channel.state == "closed":
+            with contextlib.suppress(ValueError):
+                mine[end] = end.open(id=5)
+        elif channel.state == "open" and chance.random() < 0.5:
+            end.send(channel, "message")
+        else:
+            end.channels.close(channel)
+        pair.run(chance.choice([0, 0.03, 0.1, 1]))
+    pair.run(30)
+    sent = len(pair.a.chunks(ChunkType.RE_CONFIG))
+    pair.run(30)
+    assert len(pair.a.chunks(ChunkType.RE_CONFIG)) == sent
+    assert (pair.a.sctp.reason, pair.b.sctp.reason) == (None, None)
+    assert "closing" not in [channel.state for channel in mine.values()]
