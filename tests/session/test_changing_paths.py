@@ -86,6 +86,10 @@ def call(seed):
             # A side that hangs up before it is connected cannot know that anything was coming.
             told = [sender] + [receiver] * ("connected" in receiver.session.milestones)
             assert all(side.session.reason.error for side in told), "it looks orderly"
+    if not (
+        whole or dies or leaver.session.reason.error or "connected" in leaver.session.milestones
+    ):
+        return "hung up before it was connected, and the sender was told"
     assert whole or dies, f"lost on a path that works: {[side.session.reason for side in sides]}"
     return "all arrived" if whole else "the path died, and the sender was told"
 
