@@ -1,6 +1,6 @@
 """The guide's snippets print what it says, and the reference is the source's."""
 
-import importlib
+import importlib.util
 import re
 
 import aioice
@@ -12,6 +12,7 @@ SNIPPET = re.compile(r"```python\n(.*?)```\n\n```text\n(.*?)```", re.DOTALL)
 PAGES = {name: (needs.ROOT / "docs" / name).read_text() for name in ("library.md", "sped.md")}
 PAGES["README.md"] = (needs.ROOT / "README.md").read_text()
 EXTRAS = "aiortc", "scapy"
+FRAMEWORKS = "pipecat", "fastrtc"
 
 
 @pytest.mark.parametrize(
@@ -42,6 +43,10 @@ def test_the_reference_is_current():
 def test_every_public_name_can_be_imported(name):
     if (last := name.rpartition(".")[2]) in EXTRAS:
         needs.module(last)
+    if last in FRAMEWORKS and not importlib.util.find_spec(last):  # tests/frameworks imports them.
+        with pytest.raises(ImportError, match=f"needs the {last} extra"):
+            importlib.import_module(name)
+        return
     module = importlib.import_module(name)
     assert [each for each in reference.exported(name) if not hasattr(module, each)] == []
 
