@@ -91,7 +91,7 @@ def readings(seed):
     simulation, run = simulate(scenario, seed, fault)
     hosts = {"client": simulation.client_host, "server": simulation.server_host}
     delays = dict.fromkeys(hosts, 0)
-    if scenario.link.loss and run.dtls_done:
+    if run.dtls_done and any(s.lost and s.datagram.time < run.dtls_done for s in run.sent):
         link = dataclasses.replace(scenario.link, loss=0)
         ideal, lossless = simulate(dataclasses.replace(scenario, link=link), seed)
         for end, host in hosts.items():  # A capture has nothing of the time before its first frame.

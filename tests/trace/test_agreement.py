@@ -8,7 +8,9 @@ import pytest
 
 from tests.trace.agreement import readings
 
-SEEDS = range(1000) if os.environ.get("WARP_SOAK") == "1" else [*range(24), 95, 291, 503, 771]
+SEEDS = (
+    range(1000) if os.environ.get("WARP_SOAK") == "1" else [*range(24), 95, 291, 423, 503, 632, 771]
+)
 
 
 read = cache(lambda seed: list(readings(seed)))

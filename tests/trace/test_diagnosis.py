@@ -179,3 +179,19 @@ def test_records_of_unknown_size_prove_no_silence():
 def test_one_direction_shows_no_wait():
     frames = [f for f in load("peer-werift-warp-handshake").frames if f.source[0] == "192.0.2.1"]
     assert alarms(trace.analyse(frames).sessions[0]) == {"one-direction"}
+
+
+def test_a_slow_stack_that_numbers_oddly_is_only_slow():
+    """werift's Finished has the number 6 in its epoch, and its data then starts at 1."""
+    frames = load("peer-warp-werift-dtls-active").frames
+    stalled = [f._replace(time=f.time + 0.15 * (f.number >= 23)) for f in frames]
+    assert alarms(trace.analyse(stalled).sessions[0]) == {"slow-peer"}
+
+
+def test_a_first_message_that_is_resent_as_the_capture_ends():
+    def drop(_, datagram):
+        return datagram.source == CLIENT and datagram.payload[0] & 0xE3 == 0x23
+
+    run = run_call(Scenario(link=Link(drop=drop), timeout=1.5))
+    (session,) = trace.analyse(run.datagrams, keylog=run.keylog).sessions
+    assert "loss" in finding(session, "sctp-retransmission").suspects

@@ -46,6 +46,9 @@ class DataRecord:
                     found.append(Data.decode(chunk))
         return found
 
+    def messages(self) -> list[Data]:
+        return [data for data in self.data() if data.protocol != dcep.DCEP]
+
 
 class SeenAssociation:
     """Also labels the records, and sets `SeenPacket.repeat` for those of data."""
@@ -81,7 +84,7 @@ class SeenAssociation:
 
     def first_message(self, side: int) -> SeenPacket | None:
         for segment in self.segments:
-            if segment.packet.side == side and any(d.protocol != dcep.DCEP for d in segment.data()):
+            if segment.packet.side == side and segment.messages():
                 return segment.packet
         return None
 

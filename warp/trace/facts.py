@@ -126,7 +126,7 @@ class Facts:
         # In a resumed session the server's Finished is part of its first flight.
         last = self.flights.get(Stage.LAST) or (server if server and server.finishes else None)
         if client and last and last.finishes:
-            return max(client.firsts[-1], last.firsts[-1], key=lambda packet: packet.time)
+            return max(client.firsts[-1], last.firsts[-1], key=lambda p: (p.time, p.number))
         return None
 
     @cached_property

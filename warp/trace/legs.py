@@ -59,7 +59,7 @@ class Legs:
     dcep: list[Leg]
     """Only a channel that was opened at once is part of the set-up."""
     messages: list[Leg]
-    """Each side's first DATA, if it was late. It is past the end of the time budget."""
+    """Each side's first message, if it was late. It is past the end of the time budget."""
 
     def __iter__(self) -> Iterator[Leg]:
         return iter([*self.handshake, *self.dcep, *self.messages])
@@ -74,9 +74,8 @@ def find_legs(facts: Facts, secured: float | None) -> Legs:
     handshake = path_to(facts, established, secured) if established else []
     ready = handshake[-1].packet.time if handshake else secured
     dcep = _dcep(facts, ready)
-    named = {leg.packet.side if leg.why else None for leg in dcep}
-    named |= {1 - leg.packet.side for leg in dcep[-1:]}  # The OPEN was that side's first DATA.
-    late = (_first_data(facts, side, ready) for side in (0, 1) if side not in named)
+    ready = dcep[-1].packet.time if dcep and any(leg.why for leg in dcep) else ready
+    late = (_first_data(facts, side, ready) for side in (0, 1))
     return Legs(handshake, dcep, list(filter(None, late)))
 
 
@@ -174,7 +173,11 @@ def _why_late(facts: Facts, packet: SeenPacket, due: float) -> Why:
 def _first_data(facts: Facts, side: int, ready: float) -> Leg | None:
     association, timing = facts.association, facts.timing
     own = [s for s in association.segments if s.packet.side == side]
-    own = [s for s in own if s.data()] if association.readable else own * (facts.snap is not False)
+    own = (
+        [s for s in own if s.messages()]
+        if association.readable
+        else own * (facts.snap is not False)
+    )
     if not own:
         return None
     first = own[0].packet
@@ -192,7 +195,7 @@ def _first_data(facts: Facts, side: int, ready: float) -> Leg | None:
 
 def _needed_copy(facts: Facts, own: list[DataRecord]) -> SeenPacket | None:
     """The copy of the first chunk that was acknowledged, unless its receiver had it twice."""
-    tsn, first = own[0].data()[0].tsn, own[0].packet
+    tsn, first = own[0].messages()[0].tsn, own[0].packet
     covering: list[SeenPacket] = []
     for other in facts.association.segments:
         for chunk in other.chunks if other.packet.side != first.side else ():
@@ -204,7 +207,11 @@ def _needed_copy(facts: Facts, own: list[DataRecord]) -> SeenPacket | None:
                     if unwrap(sack.cumulative, tsn) >= tsn:
                         covering.append(other.packet)
     copies = [s.packet for s in own[1:] if any(data.tsn == tsn for data in s.data())]
-    needed = [copy for copy in copies if covering and facts.timing.could_prompt(copy, covering[0])]
+    if covering:
+        needed = [copy for copy in copies if facts.timing.could_prompt(copy, covering[0])]
+    else:
+        overdue = first.time + (facts.timing.rtt or 0) + _DELAYED_ACK + facts.timing.slack
+        needed = [copy for copy in copies if copy.time > overdue]
     return needed[-1] if needed else None
 
 

@@ -42,7 +42,9 @@ def skip(facts: Facts, packets: list[SeenPacket], since: float) -> Skip:
 
 def _skip(times: dict[int, float], top: int, since: float) -> Skip:
     earlier = [number for number, time in times.items() if time <= since and number < top]
-    bottom = max(earlier, default=min(times))
+    # Lower numbers that come later count only from 0: werift starts again at 1 after its Finished.
+    so_far = (number for number, time in times.items() if time <= times[top] or number == 0)
+    bottom = max(earlier, default=min(so_far))
     if sum(bottom < number < top for number in times) < top - bottom - 1:
         return Skip.HOLE
     if earlier or bottom == 0:

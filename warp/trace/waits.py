@@ -110,7 +110,7 @@ def _within(facts: Facts, flight: SeenFlight) -> Wait | None:
         if any(p.surplus and p.dtls == last.dtls and p.time < end for p in facts.handshake.packets):
             skipped = False  # The part did come, in a second response that was dropped unread.
         why = "loss" if _skip(facts, flight) is Skip.HOLE else "doubt" if skipped else "pacing"
-    elif timer or _skip(facts, flight) >= Skip.FROM_HIGHER or (long and flight.overtaken):
+    elif timer or (long and (flight.overtaken or _skip(facts, flight) >= Skip.FROM_HIGHER)):
         why = "loss"
     elif long and flight.opaque:
         why = "doubt"

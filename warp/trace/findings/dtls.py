@@ -90,10 +90,11 @@ def stalls(facts: Facts, progress: Progress) -> Iterator[Finding]:
 
 
 def delays(facts: Facts, waits: list[Wait]) -> Iterator[Finding]:
+    doubtful = round(sum(wait.cost for wait in waits if wait.why == "doubt"), 6)
     for wait in waits:
         if wait.why == "loss":
             yield shrunk(facts, wait) or _loss(facts, wait)
-        elif wait.why == "doubt" and wait.cost >= _NOTABLE and not facts.cut:
+        elif wait.why == "doubt" and doubtful >= _NOTABLE and not facts.cut:
             yield shrunk(facts, wait) or _doubt(facts, wait)
         elif wait.why == "astray" and (asked := astray(facts, wait.flight)):
             yield _wrong_pair(facts, wait.flight, asked, "warning", wait.cost)
