@@ -1,6 +1,6 @@
 """Holds the tracer's diagnosis of saved cells against what the harness did to them.
 
-    python -m interop.matrix.oracle interop-report
+    python -m interop.matrix.oracle interop-report [SHARE]
 
 Each cell is read at both ends, with its keys and SDP and without. A finding is false if all that it
 suspects is something that the path did not do. A fault is named if a finding suspects it.
@@ -183,13 +183,13 @@ def tally(readings: Iterable[Reading]) -> Counter[str]:
     return counts
 
 
-def passes(readings: Sequence[Reading]) -> bool:
+def passes(readings: Sequence[Reading], share: float) -> bool:
     counts = tally(r for r in readings if (r.end, r.informed) == HEADLINE)
     right = counts["cells"] > 0 and not counts["false"]
-    return right and counts["named"] >= TARGET * counts["costly"]
+    return right and counts["named"] >= share * counts["costly"]
 
 
-def main(root: Path) -> int:
+def main(root: Path, share: float = TARGET) -> int:
     readings = list(read_report(root))
     for end, informed in (HEADLINE, ("client", False), ("server", True), ("server", False)):
         own = [r for r in readings if (r.end, r.informed) == (end, informed)]
@@ -200,8 +200,12 @@ def main(root: Path) -> int:
                 print(f"  false    {reading.cell}: {claim}")
             if reading.costly and not reading.named:
                 print(f"  unnamed  {reading.cell}")
-    return 0 if passes(readings) else 1
+    return 0 if passes(readings, share) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1] if len(sys.argv) > 1 else "interop-report")))
+    sys.exit(
+        main(
+            Path(sys.argv[1] if len(sys.argv) > 1 else "interop-report"), *map(float, sys.argv[2:3])
+        )
+    )
