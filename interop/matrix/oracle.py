@@ -30,7 +30,7 @@ HEADLINE = "client", True
 _CAPTURES: dict[Side, str] = {"client": "capture.pcapng", "server": "server.pcapng"}
 _BASELINES = ("handshake", "large-messages", "audio", "ice-restart")
 """The cases that set a call up as those with a fault do."""
-_FACTS = ("cookie-round-trip", "zero-rtt-declined")
+_FACTS = ("cookie-round-trip", "zero-rtt-declined", "sdp-mismatch")
 """Warnings that guess nothing."""
 _REFUSALS = ("handshake-alert", "fingerprint-mismatch", "closed-at-once")
 _SILENT_REFUSALS = ("handshake-unanswered", "handshake-stalled", "sctp-no-response")

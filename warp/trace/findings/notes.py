@@ -73,7 +73,8 @@ def _about_inputs(facts: Facts, progress: Progress) -> Iterator[Finding]:
             "sdp-mismatch",
             "warning",
             f"The call connected, yet {counted(len(bad), 'message')} fail the SDP's passwords.",
-            "Give the offer and the answer exactly as they were applied.",
+            "Give the offer and the answer exactly as they were applied. If these are, then the "
+            "sender of those frames signs with another password.",
             frames(bad),
         )
     protected = [p for p, record in handshake.records() if record.protected and not p.cut]
