@@ -1,15 +1,16 @@
 """`warp serve`: the echo application, its signalling routes and the demo page."""
 
 import asyncio
+import inspect
 import ipaddress
 import logging
 import signal
 import ssl
 import sys
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -19,7 +20,7 @@ from instant_connect.cli import options
 from instant_connect.cli.ports import ServePort
 from instant_connect.echo import echo
 from instant_connect.http.signalling import private_metrics, signalling_app
-from instant_connect.server import Server
+from instant_connect.server import Server, ServerCall
 from instant_connect.sim import warm_up
 from instant_connect.tickets.admission import Capacity
 from instant_connect.tickets.keys import KeyFile
@@ -36,8 +37,23 @@ app = command_app()
 _log = logging.getLogger(__name__)
 
 
-@app.command()
-def serve(
+class Service:
+    """What a command serves. This one is the echo, with the demo page."""
+
+    demo = True
+
+    async def open(self, stack: AsyncExitStack) -> None:
+        """Before the first call."""
+
+    def mount(self, routes: web.Application, server: Server[Any]) -> None:
+        """Add routes and metrics."""
+
+    async def answer(self, call: ServerCall) -> None:
+        await echo(call)
+
+
+def run_server(
+    service: Service,
     host: Annotated[str, Option(metavar="IP", help="Where to listen.")] = "127.0.0.1",
     http_port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8080,
     udp_port: Annotated[
@@ -83,7 +99,6 @@ def serve(
         int, Option(min=0, metavar="SECONDS", help="How long calls may go on after SIGTERM.")
     ] = 0,
 ) -> None:
-    """Answer calls: say hello as early as possible, then echo messages and audio."""
     logging.basicConfig(format="warp: %(message)s")
     logging.getLogger("instant_connect").setLevel(logging.INFO)
     keys = KeyFile(key_file) if key_file else None
@@ -93,15 +108,16 @@ def serve(
     raise_descriptor_limit()
 
     async def run() -> None:
-        stop = _stop_signals()
+        stop = stop_signals()
         async with AsyncExitStack() as stack:
+            await service.open(stack)
             port = await _open_port(host, http_port if udp_port is None else udp_port, advertise)
             port.delay = add_rtt / 1000
             port.budget.limit = max_memory << 20
             await stack.enter_async_context(port)
             server = Server(
                 port,
-                echo,
+                service.answer,
                 keys=keys,
                 config=SERVING.replace(sped=sped, snap=snap),
                 capacity=Capacity(calls=max_calls),
@@ -113,7 +129,8 @@ def serve(
             if keys and keys.exposed:
                 _log.warning("every user can read %s: chmod 600 it", keys.path)
             tls = _tls(tls_cert, tls_key)
-            application = signalling_app(server, authorise=port.grant, **routes)
+            application = signalling_app(server, authorise=port.grant, demo=service.demo, **routes)
+            service.mount(application, server)
             http = await _run_app(stack, application, port.delay, public_metrics)
             try:
                 number = await port.listen_tcp(
@@ -125,7 +142,7 @@ def serve(
             warm_up()
             print(f"Serving {url} with calls on UDP {_addresses(port)}", flush=True)
             if await stop.get() == signal.SIGTERM and drain:
-                await _until_first(server.drain(drain), stop.get())
+                await until_first(server.drain(drain), stop.get())
 
     try:
         asyncio.run(run())
@@ -133,6 +150,22 @@ def serve(
         fail(str(error))
     except KeyboardInterrupt:
         print(file=sys.stderr)
+
+
+def with_server_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags of `run_server` after its own. It gets them as `**flags`."""
+    own = list(inspect.signature(command).parameters.values())[:-1]
+    shared = list(inspect.signature(run_server).parameters.values())[1:]
+    command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    command.__annotations__ = {flag.name: flag.annotation for flag in (*own, *shared)}
+    return command
+
+
+@app.command()
+@with_server_flags
+def serve(**flags: Any) -> None:
+    """Answer calls: say hello as early as possible, then echo messages and audio."""
+    run_server(Service(), **flags)
 
 
 async def _open_port(host: str, number: int, advertise: list[str] | None) -> ServePort:
@@ -179,7 +212,7 @@ def _addresses(port: aio.Port) -> str:
     return ", ".join(format_address(c.address) for c in port.candidates if c.protocol == "udp")
 
 
-def _stop_signals() -> asyncio.Queue[int]:
+def stop_signals() -> asyncio.Queue[int]:
     received: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGINT, signal.SIGTERM):
         with suppress(NotImplementedError):  # Windows raises KeyboardInterrupt instead.
@@ -187,7 +220,7 @@ def _stop_signals() -> asyncio.Queue[int]:
     return received
 
 
-async def _until_first(*work: Coroutine[object, object, object]) -> None:
+async def until_first(*work: Coroutine[object, object, object]) -> None:
     tasks = [asyncio.create_task(item) for item in work]
     await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     for task in tasks:

@@ -45,7 +45,7 @@ _DEMO = {
     "/demo.js": ("demo.js", "text/javascript"),
     "/demo.css": ("demo.css", "text/css"),
 }
-_PAGE_POLICY = "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'"
+PAGE_POLICY = "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'"
 
 Handler = Callable[[Request[Any]], Awaitable[Response]]
 _Granted = Callable[[Request[Any], Grant], Awaitable[Response]]
@@ -222,7 +222,7 @@ def _number(request: Request[Any], name: str, allowed: range) -> int | None:
 
 
 async def _page(name: str, content_type: str, request: Request[Any]) -> Response:
-    headers = {"Content-Security-Policy": _PAGE_POLICY}
+    headers = {"Content-Security-Policy": PAGE_POLICY}
     return Response(200, _read_page(name), f"{content_type}; charset=utf-8", headers)
 
 

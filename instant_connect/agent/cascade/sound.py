@@ -1,0 +1,32 @@
+"""Two small pieces of signal processing."""
+
+import base64
+
+import numpy as np
+
+from instant_connect.agent.model import FRAME, FRAME_BYTES
+
+_WINDOW = np.hanning(FRAME_BYTES // 2)
+_NASAL = round(500 * FRAME)
+"""The bin of 500 Hz. With closed lips, nearly all of a voice's energy lies below it."""
+_OPEN = 0.12
+_MU = 255
+
+
+def is_hum(frame: bytes) -> bool:
+    """Whether a voiced frame sounds like "mm". That is known long before any word is."""
+    power = np.abs(np.fft.rfft(np.frombuffer(frame, np.int16) * _WINDOW)) ** 2
+    return bool(power[_NASAL + 1 :].sum() < _OPEN * power.sum())
+
+
+def pack(pcm: bytes | bytearray) -> str:
+    """As base64 of µ-law, which unlike Opus takes no time that the listener would notice."""
+    wave = np.frombuffer(pcm, np.int16) / 32768
+    levels = np.sign(wave) * np.log1p(_MU * np.abs(wave)) / np.log1p(_MU)
+    return base64.b64encode(np.rint(127 * levels).astype(np.int8).tobytes()).decode()
+
+
+def unpack(text: str) -> bytes:
+    levels = np.frombuffer(base64.b64decode(text), np.int8) / 127
+    wave = np.sign(levels) * np.expm1(np.abs(levels) * np.log1p(_MU)) / _MU
+    return bytes(np.rint(32767 * wave).astype(np.int16).tobytes())

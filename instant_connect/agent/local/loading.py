@@ -1,0 +1,46 @@
+"""Puts the local models together."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from instant_connect.agent.cascade.stages import Chat, Stages
+from instant_connect.agent.local.detector import Detector
+from instant_connect.agent.local.files import ModelError, Models
+from instant_connect.agent.local.llama import Llama, LlamaChat
+from instant_connect.agent.local.moonshine import Moonshine
+from instant_connect.agent.local.piper import Piper
+from instant_connect.agent.local.worker import Worker
+
+T = TypeVar("T")
+
+
+def load_stages(
+    models: Models | None = None,
+    *,
+    context: int = 1024,
+    espeak: bool = False,
+    chat: Callable[[], Chat] | None = None,
+) -> Stages:
+    """It downloads what is missing, and takes seconds, so call it before any call is up. `context`
+    is in tokens. `espeak` takes phonemes from eSpeak NG (GPL-3.0). `chat` replaces the local chat
+    model. Raises `ModelError`."""
+    models = models or Models()
+    recogniser, voice, weights = models.fetch(chat=not chat)
+    moonshine = _load(models.recogniser, partial(Moonshine, *recogniser))
+    piper = _load(models.voice, partial(Piper, *voice, espeak=espeak))
+    chat = chat or partial(LlamaChat, _load(models.chat, partial(Llama, context, *weights)))
+    return Stages(
+        Detector,
+        partial(Worker("recognition").run, moonshine),
+        chat,
+        partial(Worker("synthesis").run, piper),
+    )
+
+
+def _load(name: str, make: Callable[[], T]) -> T:
+    try:
+        return make()
+    except Exception as error:  # Each library has its own, and some raise plain `Exception`.
+        why = f"it has no {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
+        raise ModelError(f"cannot load the model {name}: {why[:200]}") from None

@@ -1,0 +1,84 @@
+"""An agent with the cascade, as `warp agent` runs it: behind its own port, or as a backend."""
+
+import gc
+import signal
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from typing import Any
+
+from aiohttp import web
+from prometheus_client import ProcessCollector
+from prometheus_client.aiohttp import make_aiohttp_handler
+
+from instant_connect.agent.cascade import Cascade, Speech, Stages, asks_for_work
+from instant_connect.agent.endpoint import ChatEndpoint
+from instant_connect.agent.model import Context, Emit
+from instant_connect.agent.page import add_page
+from instant_connect.agent.runtime import Agent
+from instant_connect.backend import Backend
+from instant_connect.cli.serve import Service, stop_signals, until_first
+from instant_connect.http.signalling import private_metrics
+from instant_connect.server import Server, ServerCall
+from warp.wire import format_address
+
+_RELEASE = 3
+"""Seconds for the last steps of a handover."""
+
+
+class AgentService(Service):
+    demo = False
+
+    def __init__(
+        self, stages: Stages, greeting: str, endpoints: Sequence[ChatEndpoint], **options: Any
+    ) -> None:
+        self.agent = Agent(self._model, **options)
+        self._stages, self._endpoints = stages, endpoints
+        self._greeting = greeting
+        self._spoken: Speech | None = None
+
+    async def open(self, stack: AsyncExitStack) -> None:
+        """Each model runs once, since its first run is slow."""
+        for endpoint in self._endpoints:
+            await stack.enter_async_context(endpoint)
+        speech = await self._stages.synthesise(self._greeting or "Hello.")
+        self._spoken = speech if self._greeting else None
+        await self._stages.recognise(speech.pcm)
+        await self._stages.chat().prefill(Context(self.agent.instructions).as_chat())
+        gc.freeze()  # A full collection of the libraries' objects would hold up several frames.
+
+    def mount(self, routes: web.Application, server: Server[Any]) -> None:
+        add_page(routes)
+        server.metrics.registry.register(self.agent.metrics.registry)
+
+    async def answer(self, call: ServerCall) -> None:
+        await self.agent(call)
+
+    async def run_backend(self, port: int, successor: str | None, flags: dict[str, Any]) -> None:
+        host, stop = flags["host"], stop_signals()
+        async with AsyncExitStack() as stack:
+            await self.open(stack)
+            backend = Backend(
+                self.agent, host, port, token=flags["token"], max_calls=flags["max_calls"]
+            )
+            await stack.enter_async_context(backend)
+            app = web.Application(middlewares=[] if flags["public_metrics"] else [private_metrics])
+            ProcessCollector(registry=self.agent.metrics.registry)
+            app.router.add_get("/metrics", make_aiohttp_handler(self.agent.metrics.registry))
+            runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+            await runner.setup()
+            stack.push_async_callback(runner.cleanup)
+            await web.TCPSite(runner, host, flags["http_port"]).start()
+            ours, metrics = map(format_address, (backend.address, runner.addresses[0][:2]))
+            print(f"Serving ws://{ours}/ with metrics at http://{metrics}/metrics", flush=True)
+            if await stop.get() == signal.SIGTERM:
+                await until_first(self._leave(backend, successor, flags["drain"]), stop.get())
+
+    async def _leave(self, backend: Backend, successor: str | None, drain: int) -> None:
+        await backend.drain(0)
+        if successor:
+            await self.agent.hand_over(successor)
+        await backend.drain(max(drain, _RELEASE if successor else 0))
+
+    def _model(self, emit: Emit) -> Cascade:
+        delegates = asks_for_work if self.agent.delegate else None
+        return Cascade(self._stages, emit, greeting=self._spoken, delegates=delegates)

@@ -1,0 +1,153 @@
+"""`warp agent`: the voice agent, with the flags and routes of `warp serve`."""
+
+import asyncio
+import json
+import logging
+import os
+import runpy
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from instant_connect.cli.serve import run_server, with_server_flags
+from warp.cli import command_app
+from warp.cli.output import fail
+
+if TYPE_CHECKING:
+    from instant_connect.agent import ChatEndpoint, Message, Tool
+
+app = command_app()
+
+_log = logging.getLogger(__name__)
+
+
+def _text(metavar: str, help: str, envvar: str | None = None) -> Any:
+    return Option(metavar=metavar, help=help, envvar=envvar)
+
+
+@app.command()
+@with_server_flags
+def agent(
+    download: Annotated[bool, Option("--download", help="Fetch the models, and exit.")] = False,
+    greeting: Annotated[
+        str, Option(help="Spoken before the client is verified, so no secret. It may be empty.")
+    ] = "Hello! How can I help?",
+    instructions: Annotated[str | None, _text("TEXT", "The chat model's system prompt.")] = None,
+    recogniser: Annotated[str | None, _text("NAME|FOLDER", "A Moonshine model in ONNX.")] = None,
+    voice: Annotated[str | None, _text("NAME|FILE", "A Piper voice.")] = None,
+    espeak: Annotated[
+        bool, Option("--espeak", help="Pronounce with eSpeak NG, which is GPL-3.0.")
+    ] = False,
+    chat_model: Annotated[
+        str | None, _text("NAME|FOLDER", "A SmolLM2 model, or any that --chat-url has.")
+    ] = None,
+    chat_url: Annotated[
+        list[str] | None, _text("URL", "Chat on this OpenAI-compatible endpoint, not here.")
+    ] = None,
+    context: Annotated[
+        int, Option(min=256, max=1 << 17, metavar="TOKENS", help="The chat model's context.")
+    ] = 1024,
+    delegate_url: Annotated[
+        list[str] | None, _text("URL", "An OpenAI-compatible endpoint; once for each worker.")
+    ] = None,
+    delegate_model: Annotated[str | None, _text("NAME", "[default: the first it lists]")] = None,
+    api_key: Annotated[str | None, _text("KEY", "For both endpoints.", "WARP_API_KEY")] = None,
+    tools: Annotated[
+        Path | None, Option(metavar="FILE.py", help="Its TOOLS are the delegate's.")
+    ] = None,
+    log: Annotated[
+        Path | None, Option(metavar="FILE", help="Add each final message, as a line of JSON.")
+    ] = None,
+    backend: Annotated[
+        int | None,
+        Option(min=0, max=65535, metavar="PORT", help="Take calls from a transceiver instead."),
+    ] = None,
+    hand_over_to: Annotated[
+        str | None, _text("NAME", "The backend that gets the calls after SIGTERM.")
+    ] = None,
+    **flags: Any,
+) -> None:
+    """Answer calls with a voice agent, whose models run on this machine's CPU."""
+    logging.basicConfig(format="warp: %(message)s")
+    logging.getLogger("instant_connect").setLevel(logging.INFO)
+    logging.getLogger("huggingface_hub").propagate = False
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    try:
+        from instant_connect.agent import ChatEndpoint, Delegate, EndpointError
+        from instant_connect.agent.cascade import EndpointChat
+        from instant_connect.agent.local import Models, load_stages
+        from instant_connect.agent.runtime import INSTRUCTIONS
+        from instant_connect.agent.service import AgentService
+    except ImportError:
+        fail("the agent needs its extra: in the project's folder, pip install '.[agent]'")
+    if (tools or delegate_model) and not delegate_url:
+        fail("--tools and --delegate-model need --delegate-url")
+    if hand_over_to and backend is None:
+        fail("--hand-over-to needs --backend")
+    if backend is not None and flags["tls_cert"]:
+        fail("--backend has no TLS of its own: put a proxy before it, or use the library")
+    if len(instructions or "") > context:
+        fail(f"--instructions are too long for a --context of {context} tokens")
+    named = {"recogniser": recogniser, "chat": chat_model, "voice": voice}
+    models = Models(**{stage: name.strip() for stage, name in named.items() if name})
+    try:
+        if download:
+            models.fetch(chat=not chat_url)
+            print("The models are on this machine.")
+            return
+        talker = ChatEndpoint(*chat_url, model=chat_model, key=api_key) if chat_url else None
+        thinker = delegate_url and ChatEndpoint(*delegate_url, model=delegate_model, key=api_key)
+        endpoints = [endpoint for endpoint in (talker, thinker) if endpoint]
+        options = {
+            "instructions": instructions or INSTRUCTIONS,
+            "delegate": Delegate(thinker, _load_tools(tools)) if thinker else None,
+            "record": _recorder(log) if log else None,
+        }
+        asyncio.run(_probe(endpoints))  # Before the models, which take seconds.
+        chat = partial(EndpointChat, talker, context) if talker else None
+        stages = load_stages(models, context=context, espeak=espeak, chat=chat)
+        service = AgentService(stages, greeting.strip(), endpoints, **options)
+        if backend is None:
+            run_server(service, **flags)
+        else:
+            asyncio.run(service.run_backend(backend, hand_over_to, flags))
+    except (ValueError, EndpointError) as error:
+        fail(str(error))
+    except KeyboardInterrupt:
+        print(file=sys.stderr)
+
+
+async def _probe(endpoints: "list[ChatEndpoint]") -> None:
+    for endpoint in endpoints:
+        async with endpoint:
+            pass
+
+
+def _load_tools(path: Path | None) -> "list[Tool]":
+    from instant_connect.agent import Tool
+
+    try:
+        tools = runpy.run_path(str(path)).get("TOOLS") if path else []
+    except Exception as error:
+        fail(f"cannot load {path}: {type(error).__name__}: {error}")
+    if not isinstance(tools, list | tuple) or not all(isinstance(tool, Tool) for tool in tools):
+        fail(f"{path} must set TOOLS to a list of instant_connect.agent.Tool")
+    return list(tools)
+
+
+def _recorder(path: Path) -> "Callable[[str, Message], None]":
+    path.touch(0o600)
+
+    def record(call: str, message: "Message") -> None:
+        try:
+            with path.open("a", encoding="utf-8") as file:
+                print(json.dumps({"version": 1, "call": call, **asdict(message)}), file=file)
+        except OSError as error:
+            _log.warning("a message is not in %s: %s", path, error.strerror)
+
+    return record

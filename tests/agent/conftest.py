@@ -1,0 +1,3 @@
+from tests import needs
+
+needs.module("av")
