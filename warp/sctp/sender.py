@@ -15,19 +15,11 @@ from collections import OrderedDict
 from heapq import heappop, heappush
 
 from warp.rtt import RttEstimator
-from warp.sctp.chunks import (
-    BEGINNING,
-    DATA_HEADER,
-    END,
-    IMMEDIATE,
-    UNORDERED,
-    ForwardTsn,
-    Init,
-    Sack,
-)
+from warp.sctp.chunks import BEGINNING, DATA_HEADER, END, IMMEDIATE, UNORDERED, Init, Sack
 from warp.sctp.config import SctpConfig
 from warp.sctp.congestion import Congestion
 from warp.sctp.events import Violation
+from warp.sctp.forward import ForwardPoint
 from warp.sctp.outbox import Outbox, Outgoing
 from warp.sctp.packet import PADDING, TSN_MASK, ChunkType, unwrap
 from warp.sctp.pmtu import PathMtu
@@ -80,9 +72,7 @@ class Sender:
         "_bundle",
         "_chunks",
         "_flight",
-        "_forward_due",
-        "_forward_point",
-        "_forward_repeat",
+        "_forward",
         "_gap_acked",
         "_guessed",
         "_last_sent",
@@ -132,7 +122,7 @@ class Sender:
         self._peer_window = peer.window
         self.congestion = Congestion(config, path.most)
         self.next_tsn = tsn
-        self.cumulative = self._forward_point = tsn - 1
+        self.cumulative = tsn - 1
         self.in_flight = 0
         self.outstanding = 0
         """Bytes of the chunks beyond the cumulative TSN."""
@@ -141,6 +131,7 @@ class Sender:
         """Since when the peer has owed us a SACK."""
         self._chunks: dict[int, _Sent] = {}
         """Every TSN beyond the cumulative one."""
+        self._forward = ForwardPoint(self._chunks, self.cumulative, path)
         self._flight: OrderedDict[int, _Sent] = OrderedDict()
         """Those thought to be on the path, in the order of their last transmission."""
         self._lost: list[int] = []
@@ -148,11 +139,11 @@ class Sender:
         self._gap_acked = 0
         """Bit n stands for the TSN `cumulative + n`."""
         self._packet = self._arrived = self._timed = self._probe = self._timeouts = 0
-        self._urgent = self._forward_due = self._spare_due = False
+        self._urgent = self._spare_due = False
         self._t3 = self._loss_time = self._last_sent = math.inf
         self._guessed = math.inf
         """When the timer started, if the round trip was only a guess then."""
-        self._latest_rtt = self._forward_repeat = 0.0
+        self._latest_rtt = 0.0
         self._repeated: dict[int, float] = {}
         """The TSNs that timeouts have sent again, and when, until a later packet arrives."""
         self._unmeasured = 0
@@ -172,7 +163,7 @@ class Sender:
 
     def fill(self, room: int, now: float, early: bool) -> bytes:
         """The chunks to send now in one packet that has `room` bytes left."""
-        if not (self._outbox.queues or self._lost or self._forward_due):
+        if not (self._outbox.queues or self._lost or self._forward.due):
             return self._spare(room, now) if self._spare_due else b""
         parts: list[bytes] = []
         # After T3-rtx one packet at a time is in flight, however small (§7.2.3).
@@ -195,8 +186,10 @@ class Sender:
                     self.spares.cancel()
             else:
                 self._packet -= 1
-        if self._forward_due and not early:
-            self._add_forward(parts, room, now)
+        if self._forward.due and not early:
+            forward = self._forward.take(self.cumulative, room, now + self._rtt.smoothed)
+            if forward:
+                parts.insert(0, forward)
         if parts and self._t3 == math.inf:
             self.waiting_since = now
             self._restart_timer(now)
@@ -233,7 +226,7 @@ class Sender:
                 self._restart_timer(now)
         self.acknowledged |= advanced or bool(arrived)
         if self._partial and self._chunks:
-            self._advance_forward_point(repeat=now >= self._forward_repeat)
+            self._forward.advance(self.cumulative, repeat=now >= self._forward.repeat_time)
 
     def on_shutdown(self, cumulative: int, now: float) -> None:
         """SHUTDOWN acknowledges like a SACK that says nothing of gaps or the window (§9.2)."""
@@ -256,7 +249,7 @@ class Sender:
             self._timeouts = self._probe = 0
             self._lose_flight(now)
             self._restart_timer(now)
-            self._advance_forward_point(repeat=True)
+            self._forward.advance(self.cumulative, repeat=True)
 
     def handle_timeout(self, now: float) -> None:
         if now >= self.spares.deadline:
@@ -274,7 +267,7 @@ class Sender:
             else:
                 self._on_t3(now)
             self._restart_timer(now)
-            self._advance_forward_point(repeat=True)
+            self._forward.advance(self.cumulative, repeat=True)
 
     def _spare(self, room: int, now: float) -> bytes:
         """Copies leave the timers and the flight as they are, but cannot be timed (§6.3.1 C5)."""
@@ -548,29 +541,4 @@ class Sender:
             for tsn in range(max(message.first_tsn, self.cumulative + 1), message.last_tsn + 1):
                 self._leave_flight(tsn)
                 self._chunks[tsn].abandoned = True
-            self._advance_forward_point(repeat=False)
-
-    def _advance_forward_point(self, *, repeat: bool) -> None:
-        point = start = max(self._forward_point, self.cumulative)
-        while (chunk := self._chunks.get(point + 1)) and chunk.abandoned:
-            point += 1
-        self._forward_point = point
-        self._forward_due |= point > (self.cumulative if repeat else start)
-
-    def _add_forward(self, parts: list[bytes], room: int, now: float) -> None:
-        skipped: dict[int, int] = {}
-        point = self.cumulative
-        while point < self._forward_point:
-            message = self._chunks[point + 1].message
-            if message.ordered:
-                if message.stream.id not in skipped and 12 + 4 * len(skipped) > self._path.base:
-                    break
-                skipped[message.stream.id] = message.sequence
-            point = message.last_tsn
-        if point > self.cumulative:
-            wire = ForwardTsn(point & TSN_MASK, tuple(skipped.items())).chunk().encode()
-            if len(wire) > room:
-                return
-            parts.insert(0, wire)
-            self._forward_repeat = now + self._rtt.smoothed
-        self._forward_due = False
+            self._forward.advance(self.cumulative, repeat=False)
