@@ -33,7 +33,7 @@ from instant_connect.backend.streams import (
 )
 from instant_connect.backend.websocket import CLEAN, FAILURE, NORMAL, LinkSocket
 from warp.aio import CallEnded
-from warp.aio.call import APPLICATION_ERROR, CANCELLED
+from warp.aio.call import APPLICATION_ERROR, reason_for
 from warp.aio.inbox import Signal
 from warp.reason import Reason, StateError
 from warp.rtp import RtpPacket
@@ -232,7 +232,7 @@ class BackendCall:
 
     async def __aexit__(self, error: type[BaseException] | None, *_: object) -> None:
         if error:
-            self.abort(APPLICATION_ERROR if issubclass(error, Exception) else CANCELLED)
+            self.abort(reason_for(error))
         else:
             await self.close()
 

@@ -14,12 +14,12 @@ from typing import Any
 
 import aiortc
 
-from interop.bench import Result, Unavailable
+from interop.bench import Result
 from interop.bench import _aiortc as app
+from interop.bench._network import bench_network
 from interop.bench._serve import Served
 from interop.bench._stacks import aiortc_name
 from interop.browser import Browser, chromium, firefox
-from interop.missing import Missing
 from interop.net import Link, Network
 from warp.integrations.aiortc import RTCPeerConnection
 
@@ -40,11 +40,8 @@ _BROWSERS: dict[str, Any] = {
 
 def run(quick: bool) -> Result:
     rounds, browsers = (2, list(_BROWSERS)[:1]) if quick else (7, list(_BROWSERS))
-    try:
-        with Network(Link(rtt=RTT)) as network, tempfile.TemporaryDirectory() as directory:
-            rows = asyncio.run(_measure(Served(network, Path(directory)), browsers, rounds))
-    except Missing as error:
-        raise Unavailable(str(error)) from None
+    with bench_network(Link(rtt=RTT)) as network, tempfile.TemporaryDirectory() as directory:
+        rows = asyncio.run(_measure(Served(network, Path(directory)), browsers, rounds))
     details = {"rtt_ms": RTT * 1000, "calls_per_median": rounds, **rows}
     ours, stock = rows[_SERVE][_OURS], rows[_SERVE][_STOCK]
     return Result("round trips from answer to hello", ours, stock, aiortc_name(), False, details)

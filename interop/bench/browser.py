@@ -16,11 +16,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from interop.bench import Result, Unavailable
+from interop.bench import Result
+from interop.bench._network import bench_network
 from interop.bench._serve import BAD_TICKETS, Page, Served
 from interop.browser import Browser, chromium, firefox
-from interop.missing import Missing
-from interop.net import Host, Link, Network
+from interop.net import Host, Link
 
 RTT = 0.2
 
@@ -45,11 +45,8 @@ _IDLE = 0.3
 def run(quick: bool) -> Result:
     plan = dict.fromkeys((_OURS, _BASELINE), _GOOD) if quick else _PLAN
     rounds = 2 if quick else 5
-    try:
-        with Network(Link(rtt=RTT)) as network, tempfile.TemporaryDirectory() as directory:
-            browsers = asyncio.run(_measure_all(Served(network, Path(directory)), plan, rounds))
-    except Missing as error:
-        raise Unavailable(str(error)) from None
+    with bench_network(Link(rtt=RTT)) as network, tempfile.TemporaryDirectory() as directory:
+        browsers = asyncio.run(_measure_all(Served(network, Path(directory)), plan, rounds))
     return Result(
         unit="ms from click to hello",
         ours=browsers[_OURS]["instant"]["hello_ms"],

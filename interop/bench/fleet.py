@@ -9,11 +9,11 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from interop.bench import Result, Unavailable
+from interop.bench import Result
 from interop.bench._fleet import Deployment, started
+from interop.bench._network import bench_network
 from interop.bench._serve import Page, Served
 from interop.browser import chromium
-from interop.missing import Missing
 from interop.net import Link, Network
 
 RTT = 0.2
@@ -40,13 +40,10 @@ class ServedFleet(Served):
 
 
 def run(quick: bool) -> Result:
-    try:
-        with Network(Link(rtt=RTT)) as network, tempfile.TemporaryDirectory() as directory:
-            ours, alone = ServedFleet(network), Served(network, Path(directory))
-            with ours.fleet:
-                times = asyncio.run(_measure([ours, alone], rounds=3 if quick else 15))
-    except Missing as error:
-        raise Unavailable(str(error)) from None
+    with bench_network(Link(rtt=RTT)) as network, tempfile.TemporaryDirectory() as directory:
+        ours, alone = ServedFleet(network), Served(network, Path(directory))
+        with ours.fleet:
+            times = asyncio.run(_measure([ours, alone], rounds=3 if quick else 15))
     return Result(
         unit="ms from click to hello",
         ours=round(statistics.median(times[0]), 1),

@@ -10,10 +10,10 @@ import math
 from functools import partial
 from typing import Any
 
-from interop.bench import Result, Unavailable
+from interop.bench import Result
 from interop.bench._calls import TIMEOUT, Tab, Times, call_browser, call_us, our_server, staggered
+from interop.bench._network import bench_network
 from interop.browser import chromium
-from interop.missing import Missing
 from interop.net import Link, Network
 from warp.config import Config
 
@@ -24,12 +24,9 @@ _PAUSE = 0.45
 
 
 def run(quick: bool) -> Result:
-    try:
-        with Network(Link(rtt=RTT)) as network:
-            network.record = False
-            details = asyncio.run(_measure(network, runs=5 if quick else 50))
-    except Missing as error:
-        raise Unavailable(str(error)) from None
+    with bench_network(Link(rtt=RTT)) as network:
+        network.record = False
+        details = asyncio.run(_measure(network, runs=5 if quick else 50))
     worst = details[f"{_LOSSES[-1]}%"]
     return Result(
         unit=f"ms to a message each way, p95 at {_LOSSES[-1]}% loss",

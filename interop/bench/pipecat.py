@@ -16,8 +16,8 @@ from typing import Any
 
 from interop import clients
 from interop.bench import Result, Unavailable
+from interop.bench._network import bench_network
 from interop.browser import Browser, chromium
-from interop.missing import Missing
 from interop.net import Link, Network
 
 RTT = 0.2
@@ -74,11 +74,8 @@ def run(quick: bool) -> Result:
         raise Unavailable("it needs Pipecat: pip install '.[pipecat]' 'pipecat-ai[webrtc]'")
     browsers = ("stock",) if quick else ("stock", "warp")
     plan, rounds = ((_BASELINE, _OURS), 1) if quick else (_PLAN, 5)
-    try:
-        with Network(Link(rtt=RTT)) as network:
-            results = asyncio.run(_measure(network, browsers, plan, rounds))
-    except Missing as error:
-        raise Unavailable(str(error)) from None
+    with bench_network(Link(rtt=RTT)) as network:
+        results = asyncio.run(_measure(network, browsers, plan, rounds))
     return Result(
         unit="ms from click to first sound",
         ours=results["stock"][_OURS]["sound_ms"],

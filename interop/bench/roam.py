@@ -11,10 +11,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from interop.bench import Result, Unavailable
+from interop.bench import Result
+from interop.bench._network import bench_network
 from interop.bench._serve import Page, Served
 from interop.browser import chromium
-from interop.missing import Missing
 from interop.net import OTHER_IP, Link, Network
 from interop.net.network import CLIENT_IP
 
@@ -59,12 +59,9 @@ return { known: known - moved, audio, caught_up, lost: state.sent - state.echoed
 
 def run(quick: bool) -> Result:
     rounds = 1 if quick else 5
-    try:
-        with Network(Link(rtt=RTT)) as network, tempfile.TemporaryDirectory() as directory:
-            network.record = False
-            details = asyncio.run(_measure(Served(network, Path(directory)), rounds))
-    except Missing as error:
-        raise Unavailable(str(error)) from None
+    with bench_network(Link(rtt=RTT)) as network, tempfile.TemporaryDirectory() as directory:
+        network.record = False
+        details = asyncio.run(_measure(Served(network, Path(directory)), rounds))
     return Result(
         unit="ms from a change of address to audio",
         ours=details["module"]["audio_ms"],

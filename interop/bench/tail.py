@@ -11,10 +11,10 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
-from interop.bench import Result, Unavailable
+from interop.bench import Result
 from interop.bench._calls import staggered
 from interop.bench._clicks import STAGES, TIMEOUT, Click, caller, percentile
-from interop.missing import Missing
+from interop.bench._network import bench_network
 from interop.net import Link, Network
 
 RTT = 0.2
@@ -26,12 +26,9 @@ _PAUSE = 0.3
 
 
 def run(quick: bool) -> Result:
-    try:
-        with Network(Link(rtt=RTT)) as network:
-            network.record = False
-            details = asyncio.run(_measure(network, runs=30 if quick else 200))
-    except Missing as error:
-        raise Unavailable(str(error)) from None
+    with bench_network(Link(rtt=RTT)) as network:
+        network.record = False
+        details = asyncio.run(_measure(network, runs=30 if quick else 200))
     return Result(
         unit=f"ms from click to echo, p95 at {LOSS:.0%} loss",
         ours=details["probes"]["echo_p95_ms"],

@@ -7,9 +7,9 @@ default post-quantum hello. Calls are made one at a time. HTTP takes none of the
 import asyncio
 from typing import Any
 
-from interop.bench import Result, Unavailable
+from interop.bench import Result
 from interop.bench._clicks import STAGES, caller, percentile
-from interop.missing import Missing
+from interop.bench._network import bench_network
 from interop.net import Link, Network
 
 LINK = Link(rtt=0.2, bandwidth=128_000)
@@ -23,11 +23,8 @@ _KINDS: dict[str, dict[str, object]] = {
 
 def run(quick: bool) -> Result:
     runs = 1 if quick else 7
-    try:
-        with Network(LINK) as network:
-            ours, stock = (asyncio.run(_measure(network, runs, warp)) for warp in (True, False))
-    except Missing as error:
-        raise Unavailable(str(error)) from None
+    with bench_network(LINK) as network:
+        ours, stock = (asyncio.run(_measure(network, runs, warp)) for warp in (True, False))
     return Result(
         unit="ms from click to echo at 128 kbit/s",
         ours=ours["data"]["echo_ms"],

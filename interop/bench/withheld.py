@@ -13,10 +13,10 @@ import statistics
 from functools import partial
 from typing import Any
 
-from interop.bench import Result, Unavailable
+from interop.bench import Result
 from interop.bench._calls import Tab, Times, call_us, our_server, staggered
+from interop.bench._network import bench_network
 from interop.browser import chromium
-from interop.missing import Missing
 from interop.net import Link, Network
 from warp.config import Config
 
@@ -33,12 +33,9 @@ _PAUSE = 0.3
 
 def run(quick: bool) -> Result:
     runs = 3 if quick else 25
-    try:
-        with Network(Link(rtt=RTT)) as network:
-            network.record = False
-            version, table = asyncio.run(_measure(network, runs))
-    except Missing as error:
-        raise Unavailable(str(error)) from None
+    with bench_network(Link(rtt=RTT)) as network:
+        network.record = False
+        version, table = asyncio.run(_measure(network, runs))
 
     def rate(gap: float) -> float:
         rows = [table[path][_name(gap)] for path, (_, bunch) in _PATHS.items() if bunch]

@@ -30,6 +30,11 @@ APPLICATION_ERROR = Reason("application-error", "the application raised an excep
 _log = logging.getLogger("warp")
 
 
+def reason_for(error: type[BaseException]) -> Reason:
+    """Why a call ends when an exception leaves the block that holds it."""
+    return APPLICATION_ERROR if issubclass(error, Exception) else CANCELLED
+
+
 class Call:
     """One call. As an async context manager it closes on exit, or aborts on an exception.
 
@@ -251,7 +256,7 @@ class Call:
 
     async def __aexit__(self, error: type[BaseException] | None, *_: object) -> None:
         if error:
-            self.abort(APPLICATION_ERROR if issubclass(error, Exception) else CANCELLED)
+            self.abort(reason_for(error))
         else:
             await self.close()
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from warp import sdp
-from warp.aio.call import APPLICATION_ERROR, CANCELLED, Call
+from warp.aio.call import Call, reason_for
 from warp.aio.driver import PORT_CLOSED
 from warp.aio.group import CallGroup
 from warp.aio.inbox import Inbox
@@ -131,7 +131,7 @@ async def listen(
             yield listener
         except BaseException as error:
             for call in list(listener.calls.values()):
-                call.abort(APPLICATION_ERROR if isinstance(error, Exception) else CANCELLED)
+                call.abort(reason_for(type(error)))
             raise
         finally:
             listener._new.end()
