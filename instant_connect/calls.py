@@ -9,7 +9,7 @@ from warp.aio.group import ServedCall
 from warp.parameters import Description
 from warp.session import Features, Session
 
-__all__ = ["CallFactory", "Negotiated", "Served", "ServerCall"]
+__all__ = ["CallFactory", "Negotiated", "ServerCall", "StartedCall"]
 
 
 @dataclass(kw_only=True)
@@ -25,7 +25,7 @@ class Negotiated:
     keylog: Callable[[str], None] | None
 
 
-class Served(ServedCall, Protocol):
+class StartedCall(ServedCall, Protocol):
     instant: bool
     started: float
 
@@ -35,7 +35,7 @@ class Served(ServedCall, Protocol):
     def milestones(self) -> Mapping[str, float]: ...
 
 
-CallFactory = Callable[[aio.Port, Negotiated, bool], Served]
+CallFactory = Callable[[aio.Port, Negotiated, bool], StartedCall]
 """Puts a call on the port, ready for the check that admitted it. True says that it had a ticket."""
 
 

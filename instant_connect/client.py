@@ -15,7 +15,7 @@ from typing import Any, Self
 import aiohttp
 
 from instant_connect.first_audio import send_audio
-from instant_connect.http.remote import Remote, Reply, SignallingError
+from instant_connect.http.remote import RemoteServer, Reply, SignallingError
 from instant_connect.instance import same_server
 from instant_connect.paths import Paths
 from instant_connect.tickets.psk import can_use_psk
@@ -113,7 +113,7 @@ class Client:
         With `psk` each ticket comes with a secret, which `connect(first_messages=...)` uses."""
         self.ticket_error: Exception | None = None
         """Why the latest request for a ticket failed."""
-        self._remote = Remote(url, channel_id, token, headers or {}, http)
+        self._remote = RemoteServer(url, channel_id, token, headers or {}, http)
         self._instant = instant
         self._channel_id = channel_id
         self._audio = audio

@@ -6,7 +6,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from instant_connect.calls import Served
+from instant_connect.calls import StartedCall
 from instant_connect.tickets.admission import Admission
 
 __all__ = ["Metrics"]
@@ -51,7 +51,7 @@ class Metrics:
         for instant in (True, False):
             self._started.labels(_path(instant))
 
-    def follow(self, call: Served) -> None:
+    def follow(self, call: StartedCall) -> None:
         """Count a call that has just started, and what becomes of it."""
         self._started.labels(_path(call.instant)).inc()
         call.add_connected_callback(self._on_connected)
@@ -74,12 +74,12 @@ class Metrics:
         for name, size in self._admission.sizes.items():
             yield GaugeMetricFamily(*_STATE[name], value=size)
 
-    def _on_connected(self, call: Served) -> None:
+    def _on_connected(self, call: StartedCall) -> None:
         used = call.features
         labels = (used.sped, used.snap, used.dtls_version, used.post_quantum)
         self._connected.labels(_path(call.instant), *(str(each).lower() for each in labels)).inc()
 
-    def _on_ended(self, call: Served) -> None:
+    def _on_ended(self, call: StartedCall) -> None:
         self._ended.labels(call.reason.code if call.reason else "unknown").inc()
         for stage in _STAGES:
             if (time := call.milestones.get(stage)) is not None:

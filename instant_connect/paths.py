@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from yarl import URL
 
 from instant_connect.http import fragments
-from instant_connect.http.remote import Remote, SignallingError
+from instant_connect.http.remote import RemoteServer, SignallingError
 from warp import aio, sdp
 from warp.parameters import Description
 from warp.reason import Reason
@@ -24,7 +24,7 @@ class Paths:
     def __init__(
         self,
         call: aio.Call,
-        remote: Remote,
+        remote: RemoteServer,
         answer: Description,
         location: URL | None,
         servers: Sequence[aio.IceServer],

@@ -16,7 +16,7 @@ from warp.aio import IceServer
 from warp.dtls import Psk
 from warp.text import printable
 
-__all__ = ["Remote", "Reply", "SignallingError"]
+__all__ = ["RemoteServer", "Reply", "SignallingError"]
 
 _TIMEOUT = 30
 _UNSTATED_LIFETIME = 60
@@ -41,7 +41,7 @@ class Reply:
     psk: Psk | None = None
 
 
-class Remote:
+class RemoteServer:
     """The routes of one server. `url` is its root, or that of its `/calls`."""
 
     def __init__(

@@ -13,7 +13,7 @@ from instant_connect.server import ServerCall
 from instant_connect.transceiver.link import CLOSE_TIMEOUT, LINGER, BackendLink, LinkState
 from instant_connect.transceiver.metrics import TransceiverMetrics
 from instant_connect.transceiver.outbox import ChannelCommand, ChannelOutbox
-from instant_connect.transceiver.pacer import Pacer, Player
+from instant_connect.transceiver.pacer import Pacer, Playout
 from warp import aio, events
 from warp.reason import Reason
 from warp.rtp import RtpPacket
@@ -53,7 +53,7 @@ class Bridge:
         self._shared = shared
         self._track = call.audio
         self._mid = self._track.mid if self._track else None
-        self._player = Player(shared.pacer, self._track, lambda: call.session.transport.connected)
+        self._player = Playout(shared.pacer, self._track, lambda: call.session.transport.connected)
         self._tasks = asyncio.TaskGroup()
         self._channels: dict[int, aio.Channel] = {}
         self._outbox = ChannelOutbox(call, self._channels, shared.allowance)

@@ -37,7 +37,7 @@ from instant_connect.backend.protocol import (
 )
 from instant_connect.backend.websocket import CLEAN, FAILURE, NORMAL, LinkSocket
 from instant_connect.transceiver.metrics import TransceiverMetrics
-from instant_connect.transceiver.pacer import MAX_QUEUED, Player, Source
+from instant_connect.transceiver.pacer import MAX_QUEUED, Playout, Source
 from warp.aio import shortage
 from warp.aio.inbox import Signal
 from warp.reason import Reason
@@ -86,7 +86,7 @@ class BackendLink:
         self,
         backend: str,
         role: Role,
-        player: Player,
+        player: Playout,
         commands: CommandSink,
         metrics: TransceiverMetrics,
         allowance: Allowance,

@@ -63,7 +63,7 @@ class Pacer:
         self._set_timer = set_timer
         self._timer = math.inf
         """When `run` is asked for; minus infinity while it runs, as it will ask again."""
-        self._heap: list[tuple[float, int, Player]] = []
+        self._heap: list[tuple[float, int, Playout]] = []
         self._order = itertools.count()
 
     def run(self) -> None:
@@ -82,7 +82,7 @@ class Pacer:
         if self.overdue < self.clock():
             self.run()
 
-    def schedule(self, player: "Player", due: float) -> None:
+    def schedule(self, player: "Playout", due: float) -> None:
         heappush(self._heap, (due, next(self._order), player))
         if due < self._timer:
             self._ask(due)
@@ -92,7 +92,7 @@ class Pacer:
         self._set_timer(when)
 
 
-class Player:
+class Playout:
     """One call's output. A frame that the track refuses waits for `wake`, unless `connected()`:
     a client that takes no audio has its frames used up at the same pace."""
 

@@ -7,14 +7,14 @@ import pytest
 
 from instant_connect.backend.protocol import Mark, OutputFrame
 from instant_connect.transceiver import pacer
-from instant_connect.transceiver.pacer import Pacer, Player, Source
+from instant_connect.transceiver.pacer import Pacer, Playout, Source
 
 
 class Rig:
     def __init__(self):
         self.now, self.timer, self.log, self.open = 0.0, math.inf, [], True
         self.pacer = Pacer(lambda: self.now, lambda when: setattr(self, "timer", when))
-        self.player = Player(self.pacer, self, bool)
+        self.player = Playout(self.pacer, self, bool)
 
     def send(self, payload, samples, early):
         if allowed := self.open or early:
@@ -116,7 +116,7 @@ def test_a_full_source_is_told_of_room(rig):
 def test_a_call_with_a_long_queue_or_none_moves_no_other(rig):
     rig.put(rig.source(), *range(1000))
     rig.run(0.007)
-    rig.player = Player(rig.pacer, rig, bool)
+    rig.player = Playout(rig.pacer, rig, bool)
     rig.put(rig.source(), "a", "b", "c")
     rig.run(30)
     assert [entry for entry in rig.log if isinstance(entry[1], str)] == [
@@ -139,7 +139,7 @@ def test_an_overdue_frame_does_not_wait_for_the_timer(rig):
 
 
 def test_one_call_s_input_sends_another_s_overdue_frame(rig):
-    other = Player(rig.pacer, rig, bool)
+    other = Playout(rig.pacer, rig, bool)
     rig.put(rig.source(), "a", "b")
     rig.now = 0.03
     other.wake()

@@ -9,7 +9,7 @@ from aiohttp import web
 from instant_connect import Capacity, Grant, KeyFile, Keys, SignallingError
 from instant_connect import client as client_module
 from instant_connect import server as server_module
-from instant_connect.http.remote import Remote
+from instant_connect.http.remote import RemoteServer
 from tests.instant.running import running, until
 from tests.instant.samples import KEYS, OFFER, claim, packet
 from warp import sdp
@@ -230,7 +230,7 @@ async def test_an_applications_exception_ends_only_its_call(caplog):
 
 @pytest.mark.parametrize("url", ["http://h/v1", "http://h/v1/", " http://h/v1/calls?dcid=9 "])
 def test_a_url_is_the_root_or_the_calls_route(url):
-    assert str(Remote(url, 0, None, {}, None)._tickets) == "http://h/v1/tickets?dcid=0"
+    assert str(RemoteServer(url, 0, None, {}, None)._tickets) == "http://h/v1/tickets?dcid=0"
 
 
 @pytest.mark.parametrize("survive", [True, False])

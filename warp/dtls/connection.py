@@ -30,7 +30,7 @@ from warp.dtls.config import DtlsConfig
 from warp.dtls.epochs import APPLICATION_EPOCH, EARLY_EPOCH, HANDSHAKE_EPOCH, EarlyKeys, Epochs
 from warp.dtls.exchange import Exchange
 from warp.dtls.flights import Transmission
-from warp.dtls.handshake import Handshake, Negotiated
+from warp.dtls.handshake import Handshake, SecurityParameters
 from warp.dtls.proofs import ByCertificate
 from warp.dtls.protection import Opened, Protection
 from warp.dtls.psk import AcceptEarlyData, FindPsk, Psk
@@ -167,7 +167,7 @@ class Connection:
         self._config = config
         self._rtt = rtt or RttEstimator()
         self._epochs = Epochs()
-        self._negotiated = Negotiated()
+        self._negotiated = SecurityParameters()
         self._events: list[Event] = []
         self._closing: tuple[Transmission, ...] = ()
         """What is still to be sent after the close."""

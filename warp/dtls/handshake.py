@@ -44,7 +44,7 @@ def expect(*classes: type[M]) -> Steps[M]:
 
 
 @dataclass(slots=True)
-class Negotiated:
+class SecurityParameters:
     """Filled in as the handshake goes. It is all that outlives it, beside the keys."""
 
     version: Version | None = None
@@ -71,7 +71,7 @@ class Handshake:
     entropy: Entropy
     keylog: Callable[[str], None] | None
     epochs: Epochs
-    negotiated: Negotiated
+    negotiated: SecurityParameters
     client_random: bytes = b""
     transcript: Transcript = field(default_factory=Transcript)
     outgoing: list[Outgoing] = field(default_factory=list)

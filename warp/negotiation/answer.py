@@ -15,7 +15,7 @@ from warp.negotiation.sections import (
     next_ssrc,
     reject,
 )
-from warp.negotiation.state import Section, State, Transceiver, free_mid, live_mids
+from warp.negotiation.state import RtpTransceiver, Section, State, free_mid, live_mids
 from warp.parameters import (
     SPED_OPTIONS,
     Description,
@@ -70,11 +70,11 @@ def make_answer(
     return answer, conclude(state, transceivers, answer, offer)
 
 
-def _associate(ours: Capabilities, state: State, offer: Description) -> dict[str, Transceiver]:
+def _associate(ours: Capabilities, state: State, offer: Description) -> dict[str, RtpTransceiver]:
     """Our transceivers under the offer's mids. One that gets none waits for our own offer."""
     known = {section.mid for section in state.sections}
     waiting = [(m, t) for m, t in state.transceivers.items() if m not in known and not t.stopped]
-    result: dict[str, Transceiver] = {}
+    result: dict[str, RtpTransceiver] = {}
     for section in offer.sections:
         mid, kind = section.mid, section.kind
         if mid in known:
@@ -85,14 +85,14 @@ def _associate(ours: Capabilities, state: State, offer: Description) -> dict[str
             waiting.remove(match)
             result[mid] = match[1]
         else:
-            result[mid] = Transceiver(kind, codecs=ours.codecs.get(kind, ()))
+            result[mid] = RtpTransceiver(kind, codecs=ours.codecs.get(kind, ()))
     for mid, transceiver in waiting:
         result[free_mid(result) if mid in result else mid] = transceiver
     return result
 
 
 def _answer_media(
-    ours: Capabilities, offered: MediaSection, transceivers: dict[str, Transceiver], tagged: bool
+    ours: Capabilities, offered: MediaSection, transceivers: dict[str, RtpTransceiver], tagged: bool
 ) -> MediaSection:
     if not (offered.rtcp_mux and offered.protocol.endswith(_SECURE_RTP)):
         return decline(offered, keep=False)

@@ -13,7 +13,7 @@ from warp.negotiation.agreement import (
     is_controlling,
 )
 from warp.negotiation.sections import reject
-from warp.negotiation.state import State, Transceiver
+from warp.negotiation.state import RtpTransceiver, State
 from warp.parameters import DataSection, Description, TransportParameters
 
 
@@ -45,7 +45,7 @@ def check_continuity(state: State, remote: Description) -> None:
 
 
 def conclude(
-    state: State, transceivers: Mapping[str, Transceiver], ours: Description, theirs: Description
+    state: State, transceivers: Mapping[str, RtpTransceiver], ours: Description, theirs: Description
 ) -> State:
     offerer, previous = ours.type == "offer", state.agreement
     controlling, dtls_client = _roles(previous, ours.transport, theirs.transport, offerer)

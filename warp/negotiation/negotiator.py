@@ -10,13 +10,13 @@ from warp.negotiation.capabilities import Capabilities
 from warp.negotiation.codecs import DEFAULT_CODECS
 from warp.negotiation.offer import make_offer, take_answer
 from warp.negotiation.sections import next_ssrc
-from warp.negotiation.state import State, Transceiver, free_mid, live_mids, with_transceiver
+from warp.negotiation.state import RtpTransceiver, State, free_mid, live_mids, with_transceiver
 from warp.parameters import Codec, Description, Direction, Identity, TransportParameters
 from warp.reason import StateError
 from warp.wire import Entropy
 
 _DIRECTIONS = get_args(Direction)
-_DATA = Transceiver("application")
+_DATA = RtpTransceiver("application")
 _NEW_CALL = State()
 
 
@@ -63,7 +63,7 @@ class Negotiator:
         if not wanted:
             raise ValueError(f"there is no {kind} codec to offer")
         ssrc = next_ssrc(self._ours, self._state.transceivers)
-        return self._add(Transceiver(kind, direction, wanted, ssrc))
+        return self._add(RtpTransceiver(kind, direction, wanted, ssrc))
 
     def stop_media(self, mid: str) -> None:
         transceiver = self._state.transceivers.get(mid)
@@ -103,7 +103,7 @@ class Negotiator:
         self._state = take_answer(self._state, self._pending, answer)
         self._pending = None
 
-    def _add(self, transceiver: Transceiver) -> str:
+    def _add(self, transceiver: RtpTransceiver) -> str:
         mid = free_mid(self._state.transceivers)
         self._state = with_transceiver(self._state, mid, transceiver)
         return mid

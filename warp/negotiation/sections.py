@@ -6,7 +6,7 @@ from typing import Literal
 from warp.negotiation.agreement import SENDING
 from warp.negotiation.capabilities import Capabilities
 from warp.negotiation.codecs import media, rtx_ssrc
-from warp.negotiation.state import Section, State, Transceiver, live_mids
+from warp.negotiation.state import RtpTransceiver, Section, State, live_mids
 from warp.parameters import (
     Codec,
     DataSection,
@@ -29,7 +29,7 @@ def describe(
     return Description(transport, tuple(sections), group, ours.session_id, version, type)
 
 
-def next_ssrc(ours: Capabilities, transceivers: Mapping[str, Transceiver]) -> int:
+def next_ssrc(ours: Capabilities, transceivers: Mapping[str, RtpTransceiver]) -> int:
     used = {transceiver.ssrc for transceiver in transceivers.values()}
     ssrc = next((ssrc for ssrc in ours.identity.ssrcs if ssrc not in used), 0)
     ssrc = ssrc or int.from_bytes(ours.entropy(4))

@@ -10,7 +10,7 @@ from warp.parameters import Codec, DataSection, Direction, MediaSection
 Section = MediaSection | DataSection
 
 
-class Transceiver(NamedTuple):
+class RtpTransceiver(NamedTuple):
     """What the application wants of one section (RFC 8829 §3.4.1), the data section included."""
 
     kind: str
@@ -21,7 +21,7 @@ class Transceiver(NamedTuple):
 
 
 class State(NamedTuple):
-    transceivers: Mapping[str, Transceiver] = MappingProxyType({})
+    transceivers: Mapping[str, RtpTransceiver] = MappingProxyType({})
     """By mid."""
     agreement: Agreement | None = None
     sections: tuple[Section, ...] = ()
@@ -31,7 +31,7 @@ class State(NamedTuple):
     """A call has one association, once."""
 
 
-def free_mid(transceivers: Mapping[str, Transceiver]) -> str:
+def free_mid(transceivers: Mapping[str, RtpTransceiver]) -> str:
     """Above the peer's, so not one that it has used and dropped."""
     return str(max([int(mid) + 1 for mid in transceivers if mid.isdigit()], default=0))
 
@@ -40,5 +40,5 @@ def live_mids(sections: Sequence[Section]) -> tuple[str, ...]:
     return tuple([section.mid for section in sections if not section.rejected])
 
 
-def with_transceiver(state: State, mid: str, transceiver: Transceiver) -> State:
+def with_transceiver(state: State, mid: str, transceiver: RtpTransceiver) -> State:
     return State({**state.transceivers, mid: transceiver}, *state[1:])

@@ -24,7 +24,7 @@ from warp.ice import Pair
 from warp.sped import ACK, DATA, Sped
 from warp.stun import Class, Message
 from warp.transport.first_flight import FirstFlight
-from warp.transport.libwebrtc import Gap
+from warp.transport.libwebrtc import EarlyDataGap
 from warp.transport.repeats import Repeats
 
 _MAX_QUEUED = 1024
@@ -96,7 +96,7 @@ class Carrier:
         """The part of the flight that is to leave bare."""
         self._acks: list[bytes] = []
         self._repeats = Repeats(config)
-        self._gap = Gap(config.libwebrtc_gap)
+        self._gap = EarlyDataGap(config.libwebrtc_gap)
         self._responded = False
         """A response has carried this flight. The first always may, whatever went bare."""
         self._peer_embeds = False

@@ -14,7 +14,7 @@ _COPIES = 3
 """Of the check in each gap."""
 
 
-class Gap:
+class EarlyDataGap:
     """The pause between a response to libwebrtc and the data after it."""
 
     __slots__ = ("_length", "_needed", "copies", "ends", "wants_check")
