@@ -1,4 +1,4 @@
-"""Where release 1 had `Route`, which `Server` and `Issuer` take."""
+"""A released import path of `Route`, which `Server` and `Issuer` take."""
 
 from instant_connect.tickets.route import Route
 

@@ -1,4 +1,4 @@
-"""Where release 1 had `Terms`, which `Issuer.seal` takes."""
+"""A released import path of `Terms`, which `Issuer.seal` takes."""
 
 from instant_connect.tickets.terms import Terms, narrow
 

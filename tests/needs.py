@@ -33,5 +33,5 @@ def shared(relative):
     """A file of outside test data, kept beside the checkout. CI does not require it."""
     path = ROOT.parent / "shared" / relative
     if not path.exists():
-        pytest.skip(f"needs ../shared/{relative}", allow_module_level=True)
+        pytest.skip(f"needs {path}", allow_module_level=True)
     return path
