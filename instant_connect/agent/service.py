@@ -61,7 +61,7 @@ class AgentService(Service):
                 self.agent, host, port, token=flags["token"], max_calls=flags["max_calls"]
             )
             await stack.enter_async_context(backend)
-            app = web.Application(middlewares=[] if flags["public_metrics"] else [private_metrics])
+            app = web.Application(middlewares=[private_metrics] if flags["hide_metrics"] else [])
             ProcessCollector(registry=self.agent.metrics.registry)
             app.router.add_get("/metrics", make_aiohttp_handler(self.agent.metrics.registry))
             runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)

@@ -74,8 +74,8 @@ def run_server(
     allow_origin: options.AllowOrigin = None,
     rate_limit: options.RequestRate = 50,
     client_header: options.ClientHeader = None,
-    public_metrics: Annotated[
-        bool, Option("--public-metrics", help="Give /metrics to public addresses too.")
+    hide_metrics: Annotated[
+        bool, Option("--private-metrics", help="Give /metrics only to private addresses.")
     ] = False,
     max_calls: Annotated[int, Option(min=1)] = Capacity().calls,
     max_memory: options.MaxMemory = options.DEFAULT_MAX_MEMORY,
@@ -131,7 +131,7 @@ def run_server(
             tls = _tls(tls_cert, tls_key)
             application = signalling_app(server, authorise=port.grant, demo=service.demo, **routes)
             service.mount(application, server)
-            http = await _run_app(stack, application, port.delay, public_metrics)
+            http = await _run_app(stack, application, port.delay, hide_metrics)
             try:
                 number = await port.listen_tcp(
                     http_port, otherwise=http, ssl=tls, advertise=None if tcp else ()
@@ -177,7 +177,7 @@ async def _open_port(host: str, number: int, advertise: list[str] | None) -> Ser
 
 
 async def _run_app(
-    stack: AsyncExitStack, application: web.Application, delay: float, public_metrics: bool
+    stack: AsyncExitStack, application: web.Application, delay: float, hide_metrics: bool
 ) -> web.Server:
     @web.middleware
     async def distant(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -188,7 +188,7 @@ async def _run_app(
 
     if delay:
         application.middlewares.append(distant)
-    if not public_metrics:
+    if hide_metrics:
         application.middlewares.append(private_metrics)
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
