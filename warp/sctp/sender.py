@@ -24,7 +24,7 @@ from warp.sctp.outbox import Outbox, Outgoing
 from warp.sctp.packet import PADDING, TSN_MASK, ChunkType, unwrap
 from warp.sctp.pmtu import PathMtu
 from warp.sctp.spares import Spares
-from warp.sctp.timer import backed_off
+from warp.sctp.timer import MAX_TIMEOUT, backed_off
 
 MAX_OUTSTANDING = 8192
 """Chunks beyond the peer's cumulative TSN."""
@@ -440,7 +440,12 @@ class Sender:
         if chunk.packet > self._timed:
             self._timed = self._packet
             if self.acknowledged or not self._rtt.measured:
-                self._rtt.sample(self._latest_rtt)
+                self._sample(self._latest_rtt)
+
+    def _sample(self, rtt: float) -> None:
+        """A SACK that comes after an outage times the outage. Taken whole, that would put the
+        next retransmission past the association's time limit."""
+        self._rtt.sample(min(rtt, max(MAX_TIMEOUT / 2, 2 * self._rtt.smoothed)))
 
     def _note_repeat(self, tsn: int, now: float) -> None:
         if len(self._repeated) >= _MAX_REPEATED:
@@ -456,7 +461,7 @@ class Sender:
                 self.congestion.undo()
                 if now - sent > self._rtt.smoothed:
                     self._latest_rtt, self._unmeasured = now - sent, 0
-                    self._rtt.sample(now - sent)
+                    self._sample(now - sent)
                     if self._chunks:
                         self._restart_timer(now)
 
