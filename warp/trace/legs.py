@@ -133,11 +133,26 @@ def _leg(
         and (other.size == record.size if name == _UNREAD else name in other.names)
     )
     if packet.time - first.time > max(timing.slack, 0.75 * (timing.rtt or 0)):
-        replies = (s.packet for s in facts.association.segments if s.packet.side != packet.side)
-        answered = any(first.time <= reply.time < packet.time for reply in replies)
+        answered = _answered(facts, name, first, packet)
         why: Why = "ignored" if timing.near(1 - packet.side) and not answered else "resent"
-        return Leg(packet, name, max(due, first.time), why, first)
+        # An early INIT that was answered had no need to wait for the end of DTLS.
+        start = floor if answered and prompt is None else due
+        return Leg(packet, name, max(start, first.time), why, first)
     return Leg(packet, name, due, _why_late(facts, packet, due), prompt.packet if prompt else None)
+
+
+def _answered(facts: Facts, name: str, first: SeenPacket, again: SeenPacket) -> bool:
+    """Whether an answer to the first copy was seen before the second. It must have been lost."""
+    return any(
+        other.packet.side != first.side
+        and first.time <= other.packet.time < again.time
+        and (
+            facts.timing.prompted(first, other.packet, first)
+            if name == _UNREAD
+            else name in map(_PROMPTS.get, other.names)
+        )
+        for other in facts.association.segments
+    )
 
 
 def _due(

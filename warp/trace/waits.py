@@ -56,7 +56,7 @@ def final_wait(facts: Facts, waits: list[Wait]) -> tuple[Wait, float] | None:
     """
     last = Stage.CLIENT if facts.handshake.version == "1.3" else Stage.LAST
     for wait in waits:
-        if wait.flight.stage is last and not wait.within and wait.why in _FINAL:
+        if wait.flight.stage >= last and not wait.within and wait.why in _FINAL:
             return wait, wait.flight.end + wait.cost
     return None
 
@@ -229,11 +229,16 @@ def _before_hello(facts: Facts) -> Wait | None:
 
 
 def _after_last(facts: Facts) -> Wait | None:
-    """Nothing answers DTLS 1.2's last Finished. A client that lacks it sends its own again."""
+    """Nothing answers the last flight. A client that lacks it sends its own again.
+
+    In DTLS 1.3 that flight is only an ACK, and its loss matters if the client waited for it.
+    """
     last, client = facts.flights.get(Stage.LAST), facts.flights.get(Stage.CLIENT)
-    if not (last and client) or facts.handshake.version == "1.3":
+    if not (last and client):
         return None
     use, timing = facts.first_use(client.side), facts.timing
+    if facts.handshake.version == "1.3" and use is None:
+        return None
     due = last.end + (timing.delay(client.side) or 0) + timing.slack
     asked = [p for p in client.retransmissions if p.time > due and not (use and use.time < p.time)]
     again = [p for p in last.resent if asked and p.time >= asked[-1].time]
