@@ -55,6 +55,7 @@ MAX_TEXT = 2000
 TYPING_INTERVAL = 0.1
 MAX_UNSENT = 1 << 20
 
+_USAGE = f'a turn is {{"type": "text", "text": "..."}}, with 1 to {MAX_TEXT} characters'
 _STALLED = Reason("stalled", "the client takes no messages")
 
 log = logging.getLogger(__name__)
@@ -174,7 +175,7 @@ class Conversation:
                 case {"type": "resume", "token": str(token)}:
                     self._restore(token)
                 case _:
-                    self._send("error", message=f"send text of 1 to {MAX_TEXT} characters")
+                    self._send("error", message=_USAGE)
             await asyncio.sleep(TYPING_INTERVAL)
 
     def _on_event(self, event: Event) -> None:
@@ -378,10 +379,6 @@ class Conversation:
 
 
 def _parse(message: str | bytes) -> object:
-    """What is not a JSON object is a typed turn."""
-    if not isinstance(message, str) or len(message) > 8 * MAX_TEXT:
-        return None
-    if message.lstrip().startswith("{"):
-        with suppress(ValueError, RecursionError):
-            return json.loads(message)
-    return {"type": "text", "text": message}
+    with suppress(ValueError, RecursionError):
+        return json.loads(message) if len(message) <= 16 * MAX_TEXT else None
+    return None

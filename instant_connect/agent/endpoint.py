@@ -4,7 +4,7 @@ import asyncio
 import json
 import secrets
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any, Self
 
 import aiohttp
@@ -99,11 +99,7 @@ class Affinity:
         worker = endpoint.workers[(int(self.key, 16) + failures) % len(endpoint.workers)]
         body = {"model": endpoint.model, "messages": messages, "stream": True, "user": self.key}
         try:
-            async with endpoint.http.post(
-                worker / "chat/completions",
-                json=body | options,
-                headers={"X-Session-Affinity": self.key},
-            ) as response:
+            async with await self._post(worker, body | options) as response:
                 await _check(response)
                 finished = False
                 async for line in response.content:
@@ -121,6 +117,13 @@ class Affinity:
             if passing:  # Requests that fail together move the call once.
                 self.failures = max(self.failures, failures + 1)
             raise EndpointError(f"{_name(worker)}: {_why(error)}", passing=passing) from None
+
+    async def _post(self, worker: URL, body: dict[str, Any]) -> aiohttp.ClientResponse:
+        url, headers = worker / "chat/completions", {"X-Session-Affinity": self.key}
+        # llama.cpp closes a connection after a stream without saying so. That is no dead worker.
+        with suppress(aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
+            return await self._endpoint.http.post(url, json=body, headers=headers)
+        return await self._endpoint.http.post(url, json=body, headers=headers)
 
 
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, aiohttp.http.HttpProcessingError)

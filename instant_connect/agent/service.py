@@ -53,25 +53,33 @@ class AgentService(Service):
     async def answer(self, call: ServerCall) -> None:
         await self.agent(call)
 
-    async def run_backend(self, port: int, successor: str | None, flags: dict[str, Any]) -> None:
-        host, stop = flags["host"], stop_signals()
+    async def run_backend(
+        self,
+        host: str,
+        port: int,
+        *,
+        metrics_port: int,
+        private: bool = False,
+        successor: str | None = None,
+        drain: int = 0,
+        **options: Any,
+    ) -> None:
+        """Until a signal. `options` are those of `Backend`."""
+        stop = stop_signals()
         async with AsyncExitStack() as stack:
             await self.open(stack)
-            backend = Backend(
-                self.agent, host, port, token=flags["token"], max_calls=flags["max_calls"]
-            )
-            await stack.enter_async_context(backend)
-            app = web.Application(middlewares=[private_metrics] if flags["hide_metrics"] else [])
+            backend = await stack.enter_async_context(Backend(self.agent, host, port, **options))
+            app = web.Application(middlewares=[private_metrics] if private else [])
             ProcessCollector(registry=self.agent.metrics.registry)
             app.router.add_get("/metrics", make_aiohttp_handler(self.agent.metrics.registry))
             runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
-            await web.TCPSite(runner, host, flags["http_port"]).start()
+            await web.TCPSite(runner, host, metrics_port).start()
             ours, metrics = map(format_address, (backend.address, runner.addresses[0][:2]))
             print(f"Serving ws://{ours}/ with metrics at http://{metrics}/metrics", flush=True)
             if await stop.get() == signal.SIGTERM:
-                await until_first(self._leave(backend, successor, flags["drain"]), stop.get())
+                await until_first(self._leave(backend, successor, drain), stop.get())
 
     async def _leave(self, backend: Backend, successor: str | None, drain: int) -> None:
         await backend.drain(0)

@@ -115,7 +115,11 @@ def agent(
         if backend is None:
             run_server(service, **flags)
         else:
-            asyncio.run(service.run_backend(backend, hand_over_to, flags))
+            shared = {name: flags[name] for name in ("token", "max_calls", "drain")}
+            shared |= {"metrics_port": flags["http_port"], "private": flags["hide_metrics"]}
+            asyncio.run(
+                service.run_backend(flags["host"], backend, successor=hand_over_to, **shared)
+            )
     except (ValueError, EndpointError) as error:
         fail(str(error))
     except KeyboardInterrupt:

@@ -11,9 +11,9 @@ from itertools import groupby
 
 from aiohttp import web
 
-from instant_connect.agent import Agent
+from instant_connect.agent import Agent, Word
 from instant_connect.agent.cascade import Cascade, Speech, Stages, asks_for_work
-from instant_connect.agent.cascade.stages import estimate_fill, spread
+from instant_connect.agent.cascade.stages import estimate_fill
 from tests.audio.helpers import FakeTrack, now, pitch, tone
 from tests.fleet.support import eventually, serving
 from tests.instant.running import running
@@ -57,8 +57,8 @@ class Script:
         return " ".join(word for word, run in runs if word and len(list(run)) > 7)
 
     def speech(self, text):
-        seconds = WORD * len(text.split())
-        return Speech(tone(seconds), spread(text, 0, seconds))
+        words = [Word(word, n * WORD, (n + 1) * WORD) for n, word in enumerate(text.split())]
+        return Speech(tone(WORD * len(words)), tuple(words))
 
     async def synthesise(self, text):
         await asyncio.sleep(0.15)

@@ -37,7 +37,10 @@ async def test_compaction_keeps_a_name_and_does_not_touch_a_reply():
     assert [text for speaker, text in caller.record[1:] if speaker != "user"] == [STORY] * 4
 
 
-@pytest.mark.parametrize("after", [0.5, 1.45, 2.51, 4.0])  # In each stage of a turn.
+@pytest.mark.parametrize(  # In each stage of a turn.
+    "after",
+    [2.51, *(pytest.param(time, marks=pytest.mark.slow) for time in (0.5, 1.45, 1.7, 4, 6.5))],
+)
 @virtual
 async def test_a_move_at_any_moment_loses_no_frame_and_no_word(after):
     log, scripts = [], [Script(), Script()]
@@ -67,6 +70,7 @@ async def test_a_move_at_any_moment_loses_no_frame_and_no_word(after):
     assert "my name is Ada" in str(scripts[1].prompts[-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repeatable", [False, True])
 @virtual
 async def test_only_a_repeatable_tool_is_run_by_a_shadow_or_again_after_a_move(repeatable):
@@ -115,9 +119,9 @@ def size(root):
     return sum(seen.values())
 
 
-@pytest.mark.parametrize("minutes", [3, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.slow
 @virtual
-async def test_a_long_conversation_in_a_small_context(minutes):
+async def test_an_hour_in_a_small_context(minutes=60):
     """Replies are interrupted and acknowledged in turn. Frames go straight to the
     model, since an hour of Opus takes minutes."""
     numbers, log, said, sizes = count(), [], [], []

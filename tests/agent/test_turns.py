@@ -105,7 +105,8 @@ async def test_a_client_that_stops_sending_is_answered():
 async def test_typed_turns_bad_messages_and_a_failing_model(caplog):
     script = Script(lambda messages: {"b": "Bee."}[messages[-1]["content"][-1]])
     async with calling(script.agent()) as caller:
-        for message in b"\0", " ", "x" * 2001, '{"type": "text", "text": 1}', "{}", "a":
+        typed = [json.dumps({"type": "text", "text": text}) for text in (" ", "x" * 2001, 1, "a")]
+        for message in b"\xff", "ping", *typed:
             await caller.call.channel.send(message)
         await asyncio.sleep(3)
         await caller.call.channel.send(json.dumps({"type": "text", "text": "b"}))
