@@ -15,7 +15,7 @@ from instant_connect.agent.local import load_stages
 from instant_connect.agent.service import AgentService
 from instant_connect.backend.streams import BackendTrack
 
-CONTEXT = 320
+CONTEXT = 256
 TOOL_SECONDS = 10
 
 

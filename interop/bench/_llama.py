@@ -13,7 +13,7 @@ from interop.missing import find_program
 
 _TEMPLATE = r"""
 {%- for message in messages %}
-{%- if tools and message.role == 'user' and 'weather' in message.content %}
+{%- if tools and message.role == 'user' and 'check' in message.content | lower %}
 {%- for _ in range(2) %}
 {{- '<|im_start|>user\n' + message.content + '<|im_end|>\n<|im_start|>assistant\n' }}
 {{- '<tool_call>\n{"name": "weather", "arguments": {}}\n</tool_call><|im_end|>\n' }}

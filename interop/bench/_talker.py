@@ -73,6 +73,7 @@ class Talker:
 
     def __init__(self, browser: Browser, url: str) -> None:
         self._browser, self._url = browser, url
+        self.patience = 40
 
     async def call(self, instant: bool = True) -> float:
         """Returns the time from the click to the first audio packet."""
@@ -104,11 +105,15 @@ class Talker:
         const [since, wanted] = args;
         const fits = (e) => e.at > since && Object.entries(wanted).every(([k, v]) => e[k] === v);
         const last = () => JSON.stringify(heard.events.slice(-8));
-        for (const end = Date.now() + 90000; Date.now() < end; await sleep(50))
+        for (const end = Date.now() + args[2] * 1000; Date.now() < end; await sleep(50))
           if (heard.events.some(fits)) return heard.events.find(fits);
         throw new Error(`no ${JSON.stringify(wanted)} in ${last()}`);
         """
-        return dict(await self._browser.evaluate(wait, since, {"type": kind, **fields}, timeout=99))
+        return dict(
+            await self._browser.evaluate(
+                wait, since, {"type": kind, **fields}, self.patience, timeout=self.patience + 9
+            )
+        )
 
     async def reply(self, since: float) -> dict[str, Any]:
         """Wait until the agent has finished a message."""

@@ -55,6 +55,7 @@ async def test_the_default_models_answer_chromium_with_no_network(tmp_path):
             async with fixtures.chromium(net.client) as browser:
                 await asyncio.to_thread(run.expect, "Serving", 200)
                 talker = Talker(browser, url)
+                talker.patience = 120
                 await browser.open(f"{url}/healthz")
                 await talker.call()
                 assert (await talker.reply(0))["text"] == "Hello! How can I help?"

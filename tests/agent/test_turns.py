@@ -84,6 +84,7 @@ async def test_yeah_in_silence_is_a_turn_and_a_hang_up_makes_the_reply_final():
     assert log[1].text == "yeah"
 
 
+@pytest.mark.slow
 @virtual
 async def test_speech_without_a_pause_is_recognised_in_parts_and_is_one_message():
     async with calling(Script(lambda _: "Fine.").agent()) as caller:

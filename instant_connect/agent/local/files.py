@@ -27,7 +27,7 @@ class ModelError(ValueError):
 class Models:
     """Each is a name on the Hugging Face hub or a folder; a voice is Piper's name, or its file."""
 
-    recogniser: str = "onnx-community/moonshine-tiny-ONNX"
+    recogniser: str = "onnx-community/moonshine-base-ONNX"
     chat: str = "HuggingFaceTB/SmolLM2-360M-Instruct"
     voice: str = "en_US-ljspeech-medium"
 

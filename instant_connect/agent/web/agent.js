@@ -162,5 +162,8 @@ $("message-form").onsubmit = (event) => {
   if (text) call.channel.send(JSON.stringify({ type: "text", text }));
   $("message").value = "";
 };
+for (const [stage, name] of Object.entries(STAGES)) {
+  $("stages").append(make("span", "", make("span", `key ${stage}`), name));
+}
 addEventListener("pagehide", () => call?.abort());
 prepare();
