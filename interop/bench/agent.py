@@ -185,6 +185,7 @@ async def handover(network: Network, browser: Browser, directory: Path) -> dict[
         lines = (line.split() for backend in backends for line in backend.output.splitlines())
         sent = [int(line[1]) for line in lines if line[:1] == ["frame"]]
         summary = (await talker.events("handover", state="done"))[-1]["summary"]
+        introduction = await talker.next("transcript", speaker="user", final=True)
         messages = await talker.events("transcript", speaker="assistant", final=True)
     late = sorted(at - s[0] - n * _FRAME for s in spurts for n, at in enumerate(s[:-TAIL]))
     moments = {"move": moved, "story_ended": story, "compaction": compacted, "result": result}
@@ -199,7 +200,8 @@ async def handover(network: Network, browser: Browser, directory: Path) -> dict[
         "talkspurts": len(spurts),
         "messages": len(messages),
         "ms_after_the_tool_began": {name: e["at"] - tool["at"] for name, e in moments.items()},
-        "name_in_summary": NAME in summary,
+        "name_as_recognised": introduction["text"],
+        "that_is_in_the_summary": introduction["text"] in summary,
         "asked_for_the_name": answer["text"],
     }
 

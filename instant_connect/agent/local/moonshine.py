@@ -24,6 +24,10 @@ class Moonshine:
         }
 
     def __call__(self, pcm: bytes) -> str:
+        # Speech that ends close to the sound's end sometimes gives no word at all.
+        return self._decode(pcm) or self._decode(pcm + bytes(RATE))
+
+    def _decode(self, pcm: bytes) -> str:
         wave = np.frombuffer(pcm.ljust(RATE, b"\0"), np.int16).astype(np.float32) / 32768
         (heard,) = self._encoder.run(None, {"input_values": wave[None]})
         tokens, cache = [_START], dict(self._empty)
