@@ -1,5 +1,5 @@
 # The interop matrix with every peer. Build it from the top of the checkout; see docs/interop.md.
-# BASE is any image whose apt has Python 3.11, Go 1.24, Chromium and Firefox ESR, or later ones.
+# BASE is Debian 13 or later.
 ARG BASE=debian:trixie-slim
 
 FROM ${BASE} AS python
@@ -7,19 +7,38 @@ RUN apt-get update \
  && apt-get install --yes --no-install-recommends ca-certificates python3-venv
 ENV XDG_CACHE_HOME=/opt/cache PIP_NO_CACHE_DIR=1 PATH=/opt/venv/bin:$PATH
 
+# The peers that are not Python. This stage is slow, and depends on their source alone.
+FROM python AS peers
+RUN . /etc/os-release \
+ && mirror=$(apt-get indextargets --format '$(REPO_URI)' "Release: $VERSION_CODENAME" | head -1) \
+ && echo "deb $mirror $VERSION_CODENAME-backports main" >/etc/apt/sources.list.d/backports.list \
+ && apt-get update \
+ && apt-get install --yes --no-install-recommends golang-go g++ make npm \
+ && apt-get install --yes --no-install-recommends --target-release "$VERSION_CODENAME-backports" cargo
+WORKDIR /src
+COPY interop/missing.py interop/
+COPY interop/peers/builds.py interop/peers/pion_build.py interop/peers/
+COPY interop/peers/pion interop/peers/pion
+COPY interop/peers/str0m interop/peers/str0m
+COPY interop/peers/node interop/peers/node
+RUN GOCACHE=/tmp/go python3 -c "from interop.peers import builds, pion_build as pion; \
+pion.build('v4'); pion.build('v5'); builds.str0m(); builds.node()"
+
 FROM python AS build
-RUN apt-get install --yes --no-install-recommends golang-go
 COPY pyproject.toml README.md LICENSE /src/
 COPY warp /src/warp
 COPY instant_connect /src/instant_connect
 COPY interop /src/interop
 RUN python3 -m venv /opt/venv && pip install '/src[interop]'
-RUN GOCACHE=/tmp/go python -c "from interop.peers.pion_build import build; build('v4'); build('v5')"
 
 FROM python
-RUN apt-get install --yes --no-install-recommends chromium firefox-esr iproute2 tini \
+RUN apt-get install --yes --no-install-recommends chromium firefox-esr iproute2 tini nodejs \
+    python3-gi gir1.2-gst-plugins-bad-1.0 \
+    gstreamer1.0-nice gstreamer1.0-plugins-good gstreamer1.0-plugins-bad \
  && apt-get clean
-COPY --from=build /opt /opt
+COPY --from=peers /opt/cache /opt/cache
+COPY --from=build /opt/venv /opt/venv
+RUN python -m interop.peers
 WORKDIR /srv
 # tini reaps the browsers' orphans.
 ENTRYPOINT ["tini", "--", "warp", "interop"]
