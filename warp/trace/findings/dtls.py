@@ -8,7 +8,7 @@ from warp.trace.findings.ice import check_loss
 from warp.trace.findings.size import black_hole, shrunk
 from warp.trace.flights import SeenFlight, Stage
 from warp.trace.ice import SIDES
-from warp.trace.model import LOSS_OR_PEER, MIN_RTT, Finding, Severity
+from warp.trace.model import LOSS_OR_PEER, MIN_RTT, Finding, Severity, Suspect
 from warp.trace.packets import SeenPacket
 from warp.trace.progress import Progress, alerts, at_once
 from warp.trace.records import SeenRecord
@@ -329,21 +329,25 @@ def _unanswered(facts: Facts, flight: SeenFlight) -> Finding:
 def _loss(facts: Facts, wait: Wait) -> Finding:
     flight = wait.flight
     owned = f"{facts.who(flight.side)}'s {flight.name}"
+    advice = _loss_advice(facts)
+    suspects: tuple[Suspect, ...] = ("loss",)
     if wait.within and wait.start >= flight.start:
         message = f"Part of {owned} was lost, and had to be sent again"
     elif wait.within or flight.stage is Stage.LAST:
         message = f"{sentence(owned)} was lost, and had to be sent again"
     else:
         message = f"{sentence(owned)}, or the answer to it, was lost and had to be sent again"
+        other, suspects = facts.who(1 - flight.side), LOSS_OR_PEER
+        advice += f" If {other} stalled for that long it looks the same; a capture there tells."
     return Finding(
         "handshake-loss",
         "warning",
         f"{message}. That cost {duration(wait.cost)}.",
-        _loss_advice(facts),
+        advice,
         frames(wait.packets),
         "inferred",
         wait.cost,
-        ("loss",),
+        suspects,
     )
 
 
