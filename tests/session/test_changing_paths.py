@@ -73,6 +73,9 @@ def call(seed):
             accepted[side].append(message)
     peers.run(CHANGING - peers.now)
     leaver = rng.choice(sides)
+    # A side that hangs up before SCTP is up cannot know that anything was coming.
+    association = leaver.session._data.association
+    too_soon = not (leaver.session.transport.connected and association.established)
     leaver.session.shutdown(peers.now)
     leaver.wake()
     assert peers.run(PATIENCE, lambda: all(side.session.reason for side in sides)), "it hangs"
@@ -83,18 +86,15 @@ def call(seed):
         if arrived != sent:
             whole = False
             assert sender.session.undelivered >= len(sent) - len(arrived), "a silent loss"
-            # A side that hangs up before it is connected cannot know that anything was coming.
-            told = [sender] + [receiver] * ("connected" in receiver.session.milestones)
+            told = [sender] if receiver is leaver and too_soon else sides
             assert all(side.session.reason.error for side in told), "it looks orderly"
-    if not (
-        whole or dies or leaver.session.reason.error or "connected" in leaver.session.milestones
-    ):
+    if too_soon and not (whole or dies or leaver.session.reason.error):
         return "hung up before it was connected, and the sender was told"
     assert whole or dies, f"lost on a path that works: {[side.session.reason for side in sides]}"
     return "all arrived" if whole else "the path died, and the sender was told"
 
 
-@pytest.mark.parametrize("seed", [*range(60), 2624, 2737, 4324])
+@pytest.mark.parametrize("seed", [*range(60), 2624, 2737, 4324, 60429])
 def test_every_message_arrives_or_the_sender_is_told(seed):
     assert call(seed)
 
