@@ -56,7 +56,7 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 $(VENV)-%/.ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
-		--editable '.[$*,aiortc,audio]' hypothesis pytest pytest-asyncio pytest-timeout
+		--editable '.[$*,aiortc,audio]' fastapi hypothesis pytest pytest-asyncio pytest-timeout
 	@touch $@
 
 $(VENV)/.draft: | $(BIN)/python

@@ -27,7 +27,10 @@ NOT_ON_WINDOWS = {
     signal: "SIGHUP SIGKILL SIGPIPE SIGUSR1 SIGALRM setitimer pthread_sigmask",
     socket: "SO_REUSEPORT MSG_DONTWAIT TCP_NOTSENT_LOWAT",
 }
-LOADED_FIRST = "aiohttp.web aioice ctypes.util prometheus_client rich.console typer uuid zoneinfo"
+LOADED_FIRST = (
+    "aiohttp.web aioice ctypes.util multiprocessing prometheus_client rich.console typer uuid "
+    "zoneinfo"
+)
 """These choose their own code by `sys.platform`, and only Linux's can run here."""
 
 
@@ -81,6 +84,8 @@ def imitate(platform):
 
 
 if __name__ == "__main__":
+    # As in a console. A shell's background job would inherit it as ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     imitate(sys.argv.pop(1))
     from warp.cli import main
 

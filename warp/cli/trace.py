@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO, NamedTuple, TypeVar
+from typing import Annotated, Any, BinaryIO, NamedTuple, TypeVar, cast
 
 import typer
 from rich.console import Console
@@ -354,7 +354,7 @@ def _analyse(
             shutil.copyfileobj(pipe, file)
             file.seek(0)
         # An earlier export stays as it is until there is a new one.
-        copy = stack.enter_context(tempfile.TemporaryFile()) if export else None
+        copy = cast(BinaryIO, stack.enter_context(tempfile.TemporaryFile())) if export else None
         inputs: dict[str, Any] = {"offer": offer, "answer": answer, "keylog": keylog}
         try:
             analysis = analyse_file(file, progress=progress, draw=calls, export=copy, **inputs)
