@@ -78,3 +78,19 @@ def test_a_command_keeps_its_flags(command):
 )
 def test_the_comparison_of_parameters_can_fail(new, compatible):
     assert takes_all(new.split(), ["a", "b=", "*", "c"]) == compatible
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "admission.Capacity",
+        "keys.Keys",
+        "ratelimit.RateLimit",
+        "signalling.signalling_app",
+        "ticket.Issuer",
+    ],
+)
+def test_modules_that_the_first_manual_named_still_import(path):
+    module, _, name = path.partition(".")
+    moved = getattr(importlib.import_module(f"instant_connect.{module}"), name)
+    assert moved is getattr(importlib.import_module("instant_connect"), name)
