@@ -139,6 +139,33 @@ def test_nothing_is_sent_and_no_timer_runs_before_the_answer():
     assert session.next_deadline() is None
 
 
+@pytest.mark.parametrize("sender", ["a", "b"])
+def test_after_an_outage_data_leaves_as_soon_as_a_check_gets_through(sender):
+    peers = connected()
+    peers.run(1)
+    peers.set_link(loss=1)
+    sender, receiver = (peers.a, peers.b) if sender == "a" else (peers.b, peers.a)
+    sender.send("late")
+    peers.run(11)  # SCTP's next try is now most of ten seconds away.
+    peers.set_link(loss=0)
+    restored = peers.now
+    assert peers.run(10, lambda: sender.path.heard > restored)
+    assert peers.run(0.11, lambda: receiver.messages[-1] == "late")
+
+
+@pytest.mark.parametrize("uses_data", [True, False])
+def test_acknowledged_data_stands_in_for_the_ack_of_finished(uses_data, monkeypatch):
+    monkeypatch.setattr("warp.dtls.flights.Acknowledger.schedule", lambda *_: None)
+    stock = Config(sped=False)
+    peers = connected(stock) if uses_data else Peers(stock).negotiate()
+    peers.run(40)
+    if uses_data:
+        assert not peers.a.session.transport.dtls.flight_pending
+        assert peers.exchange()
+    else:
+        assert peers.a.session.reason.code == "dtls-timeout"
+
+
 def test_data_that_waited_for_a_dead_path_leaves_as_soon_as_there_is_a_new_one():
     peers = connected(a_at=[("198.51.100.1", 1), ("198.51.100.2", 1)])
     peers.run(5)

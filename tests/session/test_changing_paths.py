@@ -94,7 +94,7 @@ def call(seed):
     return "all arrived" if whole else "the path died, and the sender was told"
 
 
-@pytest.mark.parametrize("seed", [*range(60), 2624, 2737, 4324, 60429])
+@pytest.mark.parametrize("seed", [*range(60), 2624, 2737, 4324, 44881, 60429, 73847, 80461, 80462])
 def test_every_message_arrives_or_the_sender_is_told(seed):
     assert call(seed)
 

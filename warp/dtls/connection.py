@@ -107,6 +107,7 @@ class Connection:
     __slots__ = (
         "_closing",
         "_config",
+        "_confirmed",
         "_controls",
         "_early_expiry",
         "_epochs",
@@ -176,6 +177,7 @@ class Connection:
         """When to believe it, and what it said."""
         self._forgeries = 0
         self._controls = 0
+        self._confirmed = False
         self._early_expiry = math.inf
         handshake = Handshake(
             is_client=is_client,
@@ -331,6 +333,10 @@ class Connection:
         if (flight := self._exchange.flight) and not flight.final:
             flight.retransmit(now - seconds)
 
+    def confirm_data(self) -> None:
+        """Internal. The peer has read our data, so the call need not end for want of an ACK."""
+        self._confirmed = True
+
     def lower_mtu(self, mtu: int) -> None:
         """Send no larger handshake datagram from now on. If the pending flight has one, the flight
         is cut anew, and `poll_transmit` gives it again."""
@@ -348,11 +354,15 @@ class Connection:
             return
         if now >= self._early_expiry:
             self._epochs.early, self._early_expiry = None, math.inf
-        if now >= self._give_up_time():
+        flight = self._exchange.flight
+        if now < self._give_up_time():
+            if flight:
+                flight.handle_timeout(now)
+        elif self.connected and self._confirmed and flight and not flight.next_writer:
+            self._exchange.end_flight()  # Our Finished has arrived, and only its ACKs were lost.
+        else:
             alert = self._plaintext_alert
             self._close(alert[1] if alert else self._timeout_reason(), None)
-        elif self._exchange.flight:
-            self._exchange.flight.handle_timeout(now)
 
     def export_keying_material(
         self, label: bytes | str, length: int, context: bytes | None = None

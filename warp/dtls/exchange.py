@@ -125,11 +125,15 @@ class Exchange:
         if flight is None or (flight.next_writer and epoch == HANDSHAKE_EPOCH):
             return
         if flight.acknowledge(numbers, now):
-            self.flight = None
-            if flight.next_writer:
-                self._epochs.writer = flight.next_writer
-            elif self._is_client and self.verified:
-                self._epochs.discard(HANDSHAKE_EPOCH)
+            self.end_flight()
+
+    def end_flight(self) -> None:
+        """All of it has arrived."""
+        flight, self.flight = self.flight, None
+        if flight and flight.next_writer:
+            self._epochs.writer = flight.next_writer
+        elif self._is_client and self.verified:
+            self._epochs.discard(HANDSHAKE_EPOCH)
 
     def update_keys(self, *, ask_peer: bool) -> None:
         """The KeyUpdate waits until all that went before is acknowledged (RFC 9147 §5.8.4)."""

@@ -263,6 +263,13 @@ class Association:
         if self._running:
             self._sender.on_path_change(now)
 
+    def on_path_alive(self, now: float) -> None:
+        """Internal. The carrier has heard from the peer, so a timer that has backed off is due."""
+        self._retry.on_path_alive(now, self._rtt)
+        if self._running:
+            self._resets.retry.on_path_alive(now, self._rtt)
+            self._sender.on_path_alive(now)
+
     def narrow(self, mtu: int) -> None:
         """Internal. The carrier has had to make its own packets this small."""
         self._path.narrow(min(self._path.room, (mtu - HEADER_SIZE) & ~3))

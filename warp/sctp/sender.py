@@ -24,7 +24,7 @@ from warp.sctp.outbox import Outbox, Outgoing
 from warp.sctp.packet import PADDING, TSN_MASK, ChunkType, unwrap
 from warp.sctp.pmtu import PathMtu
 from warp.sctp.spares import Spares
-from warp.sctp.timer import MAX_TIMEOUT, backed_off
+from warp.sctp.timer import MAX_TIMEOUT, backed_off, overdue
 
 MAX_OUTSTANDING = 8192
 """Chunks beyond the peer's cumulative TSN."""
@@ -89,6 +89,7 @@ class Sender:
         "_rtt",
         "_spare_due",
         "_t3",
+        "_t3_started",
         "_timed",
         "_timeouts",
         "_unmeasured",
@@ -140,7 +141,7 @@ class Sender:
         """Bit n stands for the TSN `cumulative + n`."""
         self._packet = self._arrived = self._timed = self._probe = self._timeouts = 0
         self._urgent = self._spare_due = False
-        self._t3 = self._loss_time = self._last_sent = math.inf
+        self._t3 = self._t3_started = self._loss_time = self._last_sent = math.inf
         self._guessed = math.inf
         """When the timer started, if the round trip was only a guess then."""
         self._latest_rtt = 0.0
@@ -250,6 +251,10 @@ class Sender:
             self._lose_flight(now)
             self._restart_timer(now)
             self._forward.advance(self.cumulative, repeat=True)
+
+    def on_path_alive(self, now: float) -> None:
+        if self._t3 < math.inf and overdue(now - self._t3_started, self._rtt):
+            self._t3 = min(self._t3, now)
 
     def handle_timeout(self, now: float) -> None:
         if now >= self.spares.deadline:
@@ -472,9 +477,9 @@ class Sender:
             if chunk.packet >= self._arrived:
                 return
             if chunk.packet > self._arrived - _REORDERING:
-                overdue = chunk.time + 1.25 * max(self._rtt.smoothed, self._latest_rtt) + 0.001
-                if now < overdue:
-                    self._loss_time = overdue
+                due = chunk.time + 1.25 * max(self._rtt.smoothed, self._latest_rtt) + 0.001
+                if now < due:
+                    self._loss_time = due
                     return
             self.congestion.on_gap()
             # The first retransmission does not wait for the smaller window (§7.2.4 step 3).
@@ -525,7 +530,7 @@ class Sender:
         elif self._unmeasured > 1:
             # For a peer that reports no duplicates, the back-off stays until a sample (§6.3.1 C5).
             timeout = backed_off(max(timeout, _MIN_T3), self._unmeasured - 1)
-        self._t3 = now + timeout
+        self._t3, self._t3_started = now + timeout, now
         self._guessed = math.inf if self._rtt.measured or self._timeouts else now
 
     def _exhausted(self, chunk: _Sent, now: float) -> bool:

@@ -155,6 +155,14 @@ class DataPlane:
             self.association.on_path_change(now)
             self.stale = True
 
+    def on_stun(self, now: float) -> None:
+        """The transport has taken a STUN message. If that shows the path to work, SCTP need not
+        sit out its back-off, which alone would fit only six tries into its time limit."""
+        path = self._transport.path
+        if self.deadline < math.inf and path and path.proven and path.heard == now:
+            self.association.on_path_alive(now)
+            self.deadline = min(self.deadline, self.association.next_deadline() or math.inf)
+
     def receive(self, packet: bytes, now: float) -> None:
         if self.phase is not _OPEN and not self.running:
             return

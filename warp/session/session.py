@@ -319,6 +319,8 @@ class Session:
             return bool(result)
         accepted = self.transport.receive(data, remote, local, now)
         self.media.bytes_received += len(data)
+        if accepted and classify(data) is Kind.STUN:
+            self._data.on_stun(now)
         self._take_transport_events(now)
         return accepted
 

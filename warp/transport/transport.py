@@ -292,6 +292,8 @@ class Transport:
     def confirm_data(self) -> None:
         """Say that the peer has acknowledged data, which ends the repeats of the first records."""
         self._carrier.confirm_data()
+        if self.dtls:
+            self.dtls.confirm_data()
 
     def update_keys(self, now: float) -> None:
         """Start a DTLS 1.3 KeyUpdate. It also happens by itself before the AEAD's limit."""

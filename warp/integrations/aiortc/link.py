@@ -36,6 +36,7 @@ class SctpDriver(Protocol):
     @property
     def deadline(self) -> float: ...
     def receive(self, packet: bytes, now: float) -> None: ...
+    def on_stun(self, now: float) -> None: ...
     def transmit(self, now: float) -> bool: ...
     def handle_timeout(self, now: float) -> None: ...
     def hang_up(self, reason: Reason) -> Reason: ...
@@ -126,7 +127,10 @@ class Link(Transport):
         if classify(data) is not Kind.STUN:
             traffic.packets_received += 1
             traffic.bytes_received += len(data)
-        elif data[:2] == _REQUEST:
+            return True
+        if self.sctp:
+            self.sctp.on_stun(now)
+        if data[:2] == _REQUEST:
             traffic.requests_received += 1
         elif (sent := self.__unanswered.pop(data[_TRANSACTION], None)) is not None:
             traffic.responses_received += 1

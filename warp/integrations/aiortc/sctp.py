@@ -169,6 +169,9 @@ class SctpTransport(RTCSctpTransport):
             self._lingering.set()
         self._dispatch()
 
+    def on_stun(self, now: float) -> None:
+        self._data.on_stun(now)
+
     def transmit(self, now: float) -> bool:
         data = self._data
         if not data.stale:
