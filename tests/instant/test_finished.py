@@ -5,7 +5,7 @@ import pytest
 from instant_connect.sim import run_instant
 from interop.bench import lossy, withheld
 from interop.bench._calls import TIMEOUT, Times
-from tests.calls import stun
+from tests.calls import Peers, stun
 from warp.config import Config
 from warp.ice.agent import Agent
 from warp.sim import Link, Scenario, run_call
@@ -49,6 +49,18 @@ def test_the_answer_to_a_check_ahead_of_early_data_brings_finished(libwebrtc, ca
     assert run.server_first_message == pytest.approx(response.time + rtt)
     greetings = [datagram for datagram in from_server(run) if datagram.payload == data.payload]
     assert len({check.payload for check, _ in stun(from_server(run))}) <= len(greetings) <= 8
+
+
+def test_the_check_also_goes_ahead_of_data_that_is_sent_after_the_gap(libwebrtc):
+    peers = Peers().negotiate()
+    assert peers.run(1, lambda: peers.b.sent)
+    peers.run(0.01)
+    peers.b.send("hello", early=True)
+    peers.run(0.001)
+    response, check, *_, data = peers.b.sent
+    assert stun([response], Class.SUCCESS)
+    assert stun([check], Class.REQUEST)
+    assert classify(data.payload) is Kind.DTLS
 
 
 def test_the_check_goes_three_times_if_the_credit_allows(libwebrtc):

@@ -23,6 +23,7 @@ OUR_OWN_SIZES = {
     "warp.sctp.handshake.MAX_REPORT",
     "warp.sctp.receiver.MAX_QUEUED_SACKS",
     "warp.sctp.timer.MAX_TIMEOUT",
+    "warp.sctp.timer.MAX_TIMEOUT_ALIVE",
 }
 """Field widths, and bounds on what we say, which refuse nothing of a peer's."""
 

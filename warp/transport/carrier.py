@@ -112,14 +112,22 @@ class Carrier:
     def wants_check(self) -> bool:
         """After `poll_transmit` has given None: whether a lite agent should send a check, because
         a flight waits for credit or because early data is about to follow."""
-        if self._bare:
-            return True
-        if not (self._gap.wants_check and (self.outbox or self._repeats.queue) and self._dtls):
+        return bool(self._bare) or (bool(self.outbox or self._repeats.queue) and self._unchecked)
+
+    @property
+    def check_first(self) -> bool:
+        """Whether new early data is next, and a check should go ahead of it. The gap may be over by
+        the time that the application sends, and a path may still bring the two together."""
+        return bool(self.outbox) and not self._bare and self._unchecked
+
+    @property
+    def _unchecked(self) -> bool:
+        if not (self._gap.wants_check and self._dtls):
             return False
         return self._dtls.early_writable and not self._dtls.connected
 
     def on_challenge(self, check: bytes) -> None:
-        """The check that `wants_check` asked for is leaving."""
+        """The check that `wants_check` or `check_first` asked for is leaving."""
         if not self._bare:
             self._gap.on_check(check)
 

@@ -360,13 +360,14 @@ class Transport:
         self._settled = None
         if path is None:
             return None
+        if carrier.check_first and (check := self._challenge(path, now)):
+            return check
         if payload := carrier.poll_transmit(path, now):
             return Datagram(now, path.local, path.remote, payload)
         if self.connected and path.proven and carrier.idle:
             self._settled, self._settled_until = path, self._earliest_timer()
-        elif carrier.wants_check and (check := self._ice.challenge(path, now, carrier.embed)):
-            carrier.on_challenge(check.payload)
-            return check
+        elif carrier.wants_check:
+            return self._challenge(path, now)
         return None
 
     def next_deadline(self) -> float | None:
@@ -382,6 +383,11 @@ class Transport:
                 self._carrier.on_timeout()
             self.dtls.handle_timeout(now)
         self._advance()
+
+    def _challenge(self, path: Pair, now: float) -> Datagram | None:
+        if check := self._ice.challenge(path, now, self._carrier.embed):
+            self._carrier.on_challenge(check.payload)
+        return check
 
     def _advance(self, payloads: Sequence[bytes] = ()) -> None:
         """Take in what ICE and DTLS have learnt, with any data in its place among the events."""
