@@ -13,7 +13,8 @@ const MAX_LINES = 200;
 
 let clients; // { signalled, instant }
 let attempt = null; // From Call to Hang up: { controller, signal, source, call }
-let exchange = {}; // The latest offer to /calls: { authorization, answeredAt, answer }
+let exchange = {}; // The latest offer to /calls: { answeredAt, answer }
+let authorization; // As the module last sent it. A ticket's call can be up before its offer has a reply.
 let pressedAt = -Infinity;
 
 /** What `text` has between backticks is shown as code. */
@@ -28,9 +29,10 @@ function element(name, textContent, className = "") {
 }
 
 async function observedFetch(url, init) {
+  authorization = init.headers.Authorization;
   const response = await fetch(url, init);
   if (init.method === "POST" && new URL(url).pathname.endsWith("/calls")) {
-    const noted = { authorization: init.headers.Authorization, answeredAt: performance.now() };
+    const noted = { answeredAt: performance.now() };
     response.clone().text().then((answer) => (noted.answer = answer), () => {});
     exchange = noted;
   }
@@ -157,7 +159,6 @@ function showLanes({ signalled, instant }) {
 
 /** The server is asked, since a browser can offer SPED and still not use it. */
 async function showFeatures(call) {
-  const { authorization } = exchange;
   const response = await fetch(call.location, { headers: authorization ? { authorization } : {} });
   if (!response.ok) return;
   const used = await response.json();

@@ -149,6 +149,10 @@ class TestWarpChromium:
                 const microphone = await navigator.mediaDevices.getUserMedia({ audio: true });
                 navigator.mediaDevices.getUserMedia = () =>
                   new Promise((resolve) => (globalThis.allow = () => resolve(microphone)));
+                // The ticket must win before the offer that races it has a reply.
+                const plain = fetch;
+                globalThis.fetch = (url, init) =>
+                  init.headers["Instant-Ticket"] ? new Promise(() => {}) : plain(url, init);
                 """
             )
             await tab.browser.type("\n")
