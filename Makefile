@@ -3,16 +3,19 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 FUZZ_SECONDS ?= 600
 PYTEST_ARGS ?= --numprocesses 3 --dist loadfile
-SLOW_ARGS ?= --numprocesses 2 --dist loadfile
+SLOW_ARGS ?= --numprocesses 3 --dist loadfile
+# Installs into the venv whose Python is $(1).
+INSTALL ?= $(1) -m pip install --quiet --disable-pip-version-check --no-compile
+
+# Modules are compiled when they are first used. Tests start many processes, which share that work.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-frameworks lint fuzz draft clean
 
 demo: $(VENV)/.base
 	@$(BIN)/warp demo
 
-# Tests start many processes, and each would compile the source where bytecode is not written.
 test: $(VENV)/.dev
-	$(BIN)/python -m compileall -q warp instant_connect interop
 	$(BIN)/pytest -m 'not slow' $(PYTEST_ARGS)
 
 test-slow: $(VENV)/.dev
@@ -46,23 +49,23 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.base: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	$(call INSTALL,$(BIN)/python) --editable .
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(call INSTALL,$(BIN)/python) --editable '.[dev]'
 	@touch $@
 
 $(VENV)-%/.ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
+	$(call INSTALL,$(@D)/bin/python) \
 		--editable '.[$*,aiortc,audio]' fastapi hypothesis pytest pytest-asyncio pytest-timeout
 	@touch $@
 
 $(VENV)/.draft: | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check xml2rfc
+	$(call INSTALL,$(BIN)/python) xml2rfc
 	@touch $@
 
 $(VENV)/.fuzz: $(VENV)/.dev
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check atheris
+	$(call INSTALL,$(BIN)/python) atheris
 	@touch $@

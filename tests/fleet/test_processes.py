@@ -29,6 +29,8 @@ from warp.wire import format_address
 if sys.platform != "linux":
     needs.missing("Linux")
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def fleet(backend):
@@ -266,7 +268,6 @@ async def test_workers_and_the_example_backend_with_no_relay(tmp_path):
         assert "Traceback" not in process.output + example.output
 
 
-@pytest.mark.slow
 async def test_a_replaced_worker_has_the_last_good_files(fleet):
     edge, process = fleet.start_edge("--internal", fleet.watch), fleet.start_transceiver(0)
     await started(edge, fleet.start_cluster(), process)

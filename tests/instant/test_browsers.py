@@ -198,7 +198,9 @@ class TestPostQuantumChromium:
 
 
 class TestStockBrowsers:
-    @pytest_asyncio.fixture(scope="class", loop_scope="module", params=["chromium", "firefox"])
+    @pytest_asyncio.fixture(
+        scope="class", loop_scope="module", params=["chromium", fixtures.slow("firefox")]
+    )
     @classmethod
     async def page(cls, served, request):
         options = {"warp": False} if request.param == "chromium" else {}

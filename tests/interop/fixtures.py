@@ -2,6 +2,8 @@
 
 import contextlib
 
+import pytest
+
 from interop import browser
 from interop.missing import Missing
 from interop.net import Link, Network
@@ -13,6 +15,11 @@ def require(find, *args, **options):
         return find(*args, **options)
     except Missing as error:
         return needs.missing(str(error))
+
+
+def slow(*values, **options):
+    """A parameter for `make test-slow`, such as Firefox, which takes seconds to start."""
+    return pytest.param(*values, marks=pytest.mark.slow, **options)
 
 
 def network(seed=0, bunch=0.0, **link):

@@ -81,9 +81,9 @@ async def answer_our_client(network, peer, version):
     ("name", "versions"),
     [
         ("chromium-stock", ["1.3"]),
-        ("firefox", ["1.3", "1.2"]),
+        fixtures.slow("firefox", ["1.3", "1.2"]),
         ("aiortc", ["1.3", "1.2"]),
-        pytest.param("gstreamer", ["1.2"], marks=pytest.mark.slow),
+        fixtures.slow("gstreamer", ["1.2"]),
     ],
     ids=["chromium", "firefox", "aiortc", "gstreamer"],
 )

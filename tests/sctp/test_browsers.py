@@ -58,7 +58,7 @@ async def serve(call):
             group.create_task(echo(channel))
 
 
-@pytest.mark.parametrize("launch", [fixtures.chromium, fixtures.firefox])
+@pytest.mark.parametrize("launch", [fixtures.chromium, fixtures.slow(fixtures.firefox)])
 async def test_channels_work_with_a_browser(launch):
     with fixtures.network(rtt=0.01, loss=0.02, seed=1) as net:
         with net.server.entered():

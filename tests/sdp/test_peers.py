@@ -149,7 +149,7 @@ async def we_begin(net, peer):
 
 
 @pytest.mark.parametrize(
-    "launch", [fixtures.chromium, fixtures.firefox], ids=["chromium", "firefox"]
+    "launch", [fixtures.chromium, fixtures.slow(fixtures.firefox)], ids=["chromium", "firefox"]
 )
 async def test_browser(launch):
     with fixtures.network(rtt=0.002) as net:

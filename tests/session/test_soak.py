@@ -19,7 +19,7 @@ FULL_SIZE = os.environ.get("WARP_SOAK") == "1"
 RUNS, CALLS, SECONDS = (10_000, 10_000, 86_400) if FULL_SIZE else (600, 400, 1_500)
 OPUS = b"\xf8\xff\xfe"
 
-pytestmark = pytest.mark.timeout(3600)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
 
 def random_config(rng, lite):

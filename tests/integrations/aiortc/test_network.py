@@ -182,7 +182,9 @@ async def test_the_examples(network, tmp_path, server):
 
 
 class TestBrowsers:
-    @pytest_asyncio.fixture(scope="class", loop_scope="module", params=["warp", "stock", "firefox"])
+    @pytest_asyncio.fixture(
+        scope="class", loop_scope="module", params=["warp", "stock", fixtures.slow("firefox")]
+    )
     @classmethod
     async def browser(cls, network, request):
         launch = partial(fixtures.chromium, warp=request.param == "warp")
