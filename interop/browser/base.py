@@ -145,10 +145,12 @@ async def launch(
                         said = log.read_text(errors="replace")[-1000:]
                         raise BrowserError(f"{command[0]} exited at once: {said}")
                     await asyncio.sleep(0.05)
-            remote = Remote(await http.ws_connect(url, max_msg_size=0))
-            try:
-                yield remote
-            finally:
-                remote.reader.cancel()
+            patience = aiohttp.ClientWSTimeout(ws_close=0.5)
+            async with http.ws_connect(url, max_msg_size=0, timeout=patience) as socket:
+                remote = Remote(socket)
+                try:
+                    yield remote
+                finally:
+                    remote.reader.cancel()
     finally:
         host.stop(process)

@@ -1,14 +1,26 @@
 // The contract's requests, on a browser's RTCPeerConnection. The harness calls `peer.OP(fields)`.
 let call;
 
-function adopt(mine, channel) {
+function adopt(mine, channel, remote = false) {
   mine.channel = channel;
   channel.binaryType = "arraybuffer";
   channel.onmessage = ({ data }) =>
     mine.messages.push(typeof data === "string" ? { text: data } : { binary: toBase64(data) });
-  // A channel says "open" in `ondatachannel` already, but Chromium can drop what is sent there.
-  channel.onopen = () => channel.send(mine.greeting);
+  channel.onopen = async () => {
+    if (remote) await reallyOpen(mine.connection);
+    channel.send(mine.greeting);
+  };
   channel.onerror = ({ error }) => console.log("channel", error.message);
+}
+
+// Chromium announces the peer's channel as open while libwebrtc may still be opening it, and drops
+// what is sent until then. The statistics come from libwebrtc itself.
+async function reallyOpen(connection) {
+  const open = ({ type, state }) => type === "data-channel" && state === "open";
+  while (connection.signalingState !== "closed") {
+    if ([...(await connection.getStats()).values()].some(open)) return;
+    await new Promise((resolve) => setTimeout(resolve, 5));
+  }
 }
 
 function toBase64(buffer) {
@@ -41,7 +53,7 @@ window.peer = {
     if (!use.includes("channels")) return;
     if (negotiated) adopt(mine, connection.createDataChannel("interop", { negotiated, id: 0 }));
     else if (role === "offerer") adopt(mine, connection.createDataChannel("interop"));
-    else connection.ondatachannel = ({ channel }) => adopt(mine, channel);
+    else connection.ondatachannel = ({ channel }) => adopt(mine, channel, true);
   },
 
   async offer({ restart }) {
