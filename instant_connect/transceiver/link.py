@@ -142,13 +142,14 @@ class BackendLink:
             await self._changed.wait()
 
     async def output_ended(self, timeout: float) -> None:
-        """Wait for the backend's last frame. The time counts only while none is set aside."""
+        """Wait for the backend's last frame. The time counts only while none is set aside, and
+        while waiting could leave the client in silence: a long reply may be slow to arrive."""
         while not (self.source.ended or self.closed):
             set_aside = bool(self._audio.backlog.items)
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
                     await self.until(lambda: self.source.ended)
-            if not (set_aside or self._audio.backlog.items):
+            if not (set_aside or self._audio.backlog.items or self.source.seconds > timeout):
                 self.end_output()
 
     def send_event(self, event: Event) -> None:

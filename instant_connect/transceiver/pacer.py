@@ -44,6 +44,11 @@ class Source:
     ended: bool = False
     liveness: Liveness = field(default_factory=Liveness)
 
+    @property
+    def seconds(self) -> float:
+        """Of the queued frames."""
+        return sum(item.samples for item in self.queue if type(item) is OutputFrame) / _CLOCK_RATE
+
 
 class Pacer:
     """One schedule for all calls. `set_timer(when)` asks for `run` then, in place of any earlier
@@ -163,8 +168,7 @@ class Playout:
 
     def _catch_up(self, source: Source, now: float) -> None:
         pacer, queue = self._pacer, source.queue
-        queued = sum(item.samples for item in queue if type(item) is OutputFrame) / _CLOCK_RATE
-        if not (verdict := source.liveness.review(now, ends=self._due + queued)):
+        if not (verdict := source.liveness.review(now, ends=self._due + source.seconds)):
             return
         delay, excess = verdict
         pacer.delays[bisect_left(DELAY_BUCKETS, delay)] += 1

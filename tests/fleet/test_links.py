@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-from instant_connect.backend.protocol import AUDIO, EVENTS
+from instant_connect.backend.protocol import AUDIO, EVENTS, Output
 from instant_connect.transceiver import link
 from interop.bench._fleet import Talker, frame
 from interop.bench._processes import LOOPBACK
@@ -135,6 +135,32 @@ async def test_a_silent_call_outlives_a_proxy_that_drops_idle_connections():
             await asyncio.sleep(100)
             assert call.reason is None
         await asyncio.sleep(1)
+
+
+@virtual
+async def test_a_farewell_that_is_slow_to_arrive_plays_whole():
+    frames, sent = [frame(number) for number in range(500)], asyncio.Event()
+
+    async def on_events(socket):
+        await sent.wait()
+        await socket.send('{"type": "hang_up"}')
+        await read(socket)
+
+    async def on_audio(socket):
+        await asyncio.sleep(1)
+        for number, payload in enumerate(frames):
+            if number == 400:
+                sent.set()
+                await asyncio.sleep(2.5 * link.CLOSE_TIMEOUT)
+            await socket.send(bytes([Output.FRAME]) + payload)
+        await socket.send(bytes([Output.END]))
+        await read(socket)
+
+    async with backend(on_events, on_audio) as port, transceiver(primary=port) as node:
+        call, heard = await node.call(), []
+        call.on_media = lambda _, packet: heard.append(packet.payload)
+        assert not (await call.wait_closed()).error
+    assert heard == frames
 
 
 @virtual
