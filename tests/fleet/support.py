@@ -94,7 +94,9 @@ class Peer:
                 await self.send("accept")
                 if event["role"] == "standby" and self.name != "cold":
                     await self.send("ready")
-            case {"type": "message"}:
+            # The transceiver must ignore an answer to a copy. From a standby that is ready, such
+            # an answer could arrive once it has the call, which is why the protocol forbids it.
+            case {"type": "message"} if event["live"] or self.name in ("shadow", "cold"):
                 await self.event_socket.send_json(event)
             case {"type": "release"}:
                 await self.send("released", state=f"from {self.name}")
