@@ -239,10 +239,8 @@ class Channels:
         if channel.state in ("closing", "closed"):
             return False
         # An empty message is sent as one byte (RFC 8831 §6.6).
-        outgoing = Outgoing(
-            channel._stream, protocol, data or b"\0", early=early, counted=bool(data)
-        )
-        outgoing.tracked = True
+        outgoing = Outgoing(channel._stream, protocol, data or b"\0")
+        outgoing.early, outgoing.counted = early, len(data) > 0
         if opening := channel._opening:
             # Nothing may overtake the OPEN (RFC 8832 §6).
             opening.early |= early

@@ -21,6 +21,9 @@ _BINDING_REQUEST = b"\x00\x01"
 _MAX_CLAIMANTS = 64
 """Sessions that may claim one pair of addresses, as calls from one port to another do."""
 _MAX_ROUTES = 128
+_EARLY_WAKE = 0.005
+"""A timer is not moved later by less than this many seconds, as each packet of a busy call would
+move it. Waking early is harmless, but an idle process pays more for that than for a new timer."""
 
 
 class Connection(Protocol):
@@ -135,9 +138,8 @@ class Endpoint(Generic[M]):
             if datagram.payload[:2] == _BINDING_REQUEST:
                 self._claim(entry, (datagram.source, datagram.destination))
             yield datagram
-        # A deadline that moves later is left alone: waking early is harmless, and cheaper.
         deadline = connection.next_deadline()
-        if deadline is not None and deadline < entry.deadline:
+        if deadline is not None and not 0.0 <= deadline - entry.deadline < _EARLY_WAKE:
             entry.deadline = deadline
             heapq.heappush(self._timers, (deadline, next(self._order), entry))
             if len(self._timers) > 4 * len(self._entries) + 64:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import socket
 from contextlib import suppress
-from functools import partial
 
 from aiohttp import hdrs, web
 from yarl import URL
@@ -53,7 +52,7 @@ class ServePort(aio.Port):
             known = len(self.candidates)
             address = self.bind(host, self.addresses[0][1])
             sock = self._sockets[address]
-            add_reader(self._loop, sock, partial(self._read, sock, address, self._deliver_own))
+            add_reader(self._loop, sock, self._reader(sock, address, self._deliver_own))
             self._local_only[host] = self.candidates[known]
             del self.candidates[known:]
         return self._local_only[host]

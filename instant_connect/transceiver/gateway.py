@@ -49,7 +49,7 @@ class Gateway:
         self._older_ways: dict[Address, tuple[bytes, SocketAddress]] = {}
         port.add_link(self.address, self._send)
         port.add_link(TcpAddress(*self.address), self._send)
-        asyncio.get_running_loop().add_reader(udp, port._read, udp, self.address, self._unwrap)
+        asyncio.get_running_loop().add_reader(udp, port._reader(udp, self.address, self._unwrap))
 
     def allow_direct(self, allowed: bool) -> None:
         """Say whether new calls may come without a relay. Those in progress always may go on."""

@@ -6,7 +6,6 @@ figure is the median of the turns.
 """
 
 import asyncio
-import socket
 import statistics
 import sys
 from collections.abc import Mapping, Sequence
@@ -21,6 +20,7 @@ from interop.bench._fleet import frame
 from interop.bench._load import paced_load, spare_core
 from interop.bench._processes import LOOPBACK, SERVE, Process, start_server
 from warp import aio
+from warp.aio._net.inlet import Inlet
 from warp.rtp.flow import RTCP_TYPES
 from warp.wire import Address
 
@@ -58,7 +58,8 @@ class _FlatPort(aio.Port):
         super().__init__()
         self.srtp: dict[Address, tuple[Any, Any]] = {}
 
-    def _read(self, sock: socket.socket, local: Address, deliver: object = None) -> None:
+    def _read(self, inlet: Inlet, local: Address, deliver: object) -> None:
+        sock = inlet.socket
         with suppress(BlockingIOError):
             while True:
                 data, remote = sock.recvfrom(2048)
@@ -66,6 +67,8 @@ class _FlatPort(aio.Port):
                     sock.sendto(srtp[1].protect(srtp[0].unprotect(data)), remote)
                 else:
                     self.deliver(data, remote, local)
+                if not inlet.readable(0):
+                    break
 
 
 async def _serve_flat() -> None:

@@ -49,6 +49,11 @@ def test_a_plain_socket_gets_each_datagram_of_a_batch_in_order(kernel):
         assert [b.recv(65536) for _ in payloads] == payloads
 
 
+def coalesces(port):
+    [sock] = port._udp.values()
+    return sock.getsockopt(socket.IPPROTO_UDP, offload._UDP_GRO)
+
+
 @linux
 @pytest.mark.parametrize("version", ["1.3", "1.2"])
 async def test_a_bulk_transfer_is_coalesced_and_arrives_whole(version):
@@ -57,26 +62,26 @@ async def test_a_bulk_transfer_is_coalesced_and_arrives_whole(version):
         await aio.Port.open(["127.0.0.1"]) as far,
     ):
         a, b = await connect(near, far, Config().replace(dtls__versions=(version,)))
-        assert not far._coalescing
+        assert not coalesces(far)
         messages = [os.urandom(size) for size in [60_000, 1, 16_384] * 30]
         for message in messages:
             a.send_nowait(message)
         assert [await b.receive() for _ in messages] == messages
-        assert far._coalescing
+        assert coalesces(far)
 
 
 @linux
 async def test_coalesced_datagrams_that_are_not_records_are_taken_apart():
     async with await aio.Port.open(["127.0.0.1"]) as port:
-        [(address, sock)], got = port._udp.items(), asyncio.Queue()
-        assert offload.start_coalescing(sock)
-        port._coalescing.add(sock)
+        [address], got = port._udp, asyncio.Queue()
         with socket.socket(type=socket.SOCK_DGRAM) as sender:
             sender.bind(("127.0.0.1", 0))
             port.diverted[address, sender.getsockname()] = got.put_nowait
-            payloads = [bytes([n]) * 100 for n in range(20)]
-            offload.send_runs(sender, payloads, address)
-            assert [await got.get() for _ in payloads] == payloads
+            for first, size in (20, 1100), (0, 100):  # The first run turns coalescing on.
+                payloads = [bytes([first + n]) * size for n in range(20)]
+                offload.send_runs(sender, payloads, address)
+                assert [await got.get() for _ in payloads] == payloads
+                assert coalesces(port)
 
 
 @linux

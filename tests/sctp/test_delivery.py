@@ -25,7 +25,7 @@ def sacks(end):
 def assert_nothing_is_held(pair):
     for end in pair.a, pair.b:
         assert end.sctp.established and end.sctp.in_flight == 0
-        assert end.sctp._sender.idle and end.sctp._receiver.window == pair.config.window
+        assert end.sctp._sender.is_idle() and end.sctp._receiver.window() == pair.config.window
 
 
 paths = st.fixed_dictionaries(

@@ -33,7 +33,7 @@ def test_a_restart_closes_every_channel_and_new_ones_work(snap, seed):
     pair.b.send(channel, "back")
     pair.run(20)
     assert (pair.a.messages, pair.b.messages) == (["back"], ["old", "new"])
-    assert pair.b.sctp._receiver.window == pair.config.window
+    assert pair.b.sctp._receiver.window() == pair.config.window
 
 
 def test_what_is_sent_before_the_restart_is_known_stays_with_the_old_association():

@@ -57,12 +57,14 @@ class Call(BaseCall, AnyCall):
         self._unagreed: tuple[Track, ...] = ()
         """Tracks that were added here, and have yet to be negotiated."""
         self._channels = SessionChannels(self, port, session)
+        self._held = 0
+        """The bytes of messages that the port's budget has on record for this call."""
         self._remote: TransportParameters | None = None
         self._roaming: asyncio.Task[None] | None = None
         for candidate in port.candidates:
             session.add_local_candidate(candidate, port.now())
         self._attach()
-        port._after_serving[session] = self._after_serving
+        port._attached[session].after_serving = self._after_serving
 
     @property
     def reason(self) -> Reason | None:
@@ -274,14 +276,17 @@ class Call(BaseCall, AnyCall):
         session, channels = self.session, self._channels
         if session.reason:
             return
-        held = session._data.held + channels.backlog
+        held = session._data.held() + channels.backlog
         if channels.unopened:
             held += channels.held_size
             for id in session._data.unopened:  # The peer pre-negotiated it without telling us.
                 self.open_channel(id=id)
                 break
-        self.port._budget.note(self._end, held)
-        channels.offer_room()
+        if held != self._held:
+            self._held = held
+            self.port._budget.note(self._end, held)
+        if channels.line:
+            channels.offer_room()
 
     def _handle(self, event: events.SessionEvent) -> None:
         """Media and messages are kept out of the `match`, whose patterns are slow."""

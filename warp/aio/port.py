@@ -5,7 +5,6 @@ import re
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from ssl import SSLContext
 from typing import Self
 
@@ -166,7 +165,7 @@ class Port(Driver):
     def _on_bound(self, address: Address, sock: socket.socket) -> None:
         self.add_link(address, sock.sendto)
         self._udp[address] = sock
-        add_reader(self._loop, sock, partial(self._read, sock, address))
+        add_reader(self._loop, sock, self._reader(sock, address))
         if self._advertised is None:
             self._offer(address)
             if self._tcp_number:
@@ -176,7 +175,6 @@ class Port(Driver):
         remove_reader(self._loop, sock)
         self._links.pop(address, None)
         self._udp.pop(address, None)
-        self._coalescing.discard(sock)
         if not self.closed and self._advertised is None:
             gone = address, TcpAddress(address[0], self._tcp_number)
             for candidate in list(self.candidates):

@@ -18,8 +18,8 @@ from warp.sctp.chunks import (
     Cause,
     ForwardTsn,
     Init,
-    Sack,
     parse_init,
+    read_sack,
     with_cause,
 )
 from warp.sctp.config import SctpConfig
@@ -72,6 +72,14 @@ class Association:
     known, DATA belongs to `Sender` and `Receiver`, and RE-CONFIG to `Resets`. A poll gives replies
     first, then the state's chunk, a reset request, and last a SACK and DATA.
     """
+
+    __slots__ = (
+        *("_backlog", "_entropy", "_events", "_handshake", "_heard", "_incoming", "_lost"),
+        *("_nonce", "_outbox", "_outgoing", "_path", "_peer", "_ports", "_reassembly"),
+        *("_receiver", "_receiving", "_replies", "_resets", "_resetting", "_retry", "_rtt"),
+        *("_running", "_sender", "_stopping", "_verified", "acknowledging", "config", "dropped"),
+        *("max_message_size", "reason", "state", "streams"),
+    )
 
     _incoming: Envelope
     # These exist from COOKIE-ECHOED on, when the peer's INIT is known.
@@ -371,7 +379,8 @@ class Association:
             return self._outgoing.seal(probe)
         owed = receiver.due or (receiver.deadline < math.inf and self._outbox.queues)
         if owed and self.acknowledging:
-            self._sender.spares.lossy |= receiver.gaps
+            if receiver.edges:
+                self._sender.spares.lossy = True
             sack = receiver.take_sack()
             return self._outgoing.seal(
                 sack + self._sender.fill(self._path.room - len(sack), now, False)
@@ -383,13 +392,14 @@ class Association:
         """When to call `handle_timeout`, or None if no timer runs."""
         deadline = self._retry.deadline
         if self._running:
-            deadline = min(
-                deadline,
-                self._sender.deadline,
+            for timer in (
+                self._sender.next_deadline(),
                 self._receiver.deadline,
                 self._resets.retry.deadline,
                 self._heartbeat_time(),
-            )
+            ):
+                if timer < deadline:
+                    deadline = timer
         return None if deadline == math.inf else deadline
 
     def handle_timeout(self, now: float) -> None:
@@ -420,15 +430,15 @@ class Association:
 
     def _heartbeat_time(self) -> float:
         interval, retry = self.config.heartbeat_interval, self._retry
-        if interval is None or retry.due or retry.attempts or not self._sender.idle:
+        if interval is None or retry.due or retry.attempts or not self._sender.is_idle():
             return math.inf
         return self._heard + interval
 
     def _poll_state(self, now: float) -> bytes | None:
         """The chunk that moves the state on, when it is due."""
-        if self.state is State.SHUTDOWN_PENDING and self._sender.idle:
+        if self.state is State.SHUTDOWN_PENDING and self._sender.is_idle():
             self._enter(State.SHUTDOWN_SENT, retry=True)
-        elif self.state is State.SHUTDOWN_RECEIVED and self._sender.idle:
+        elif self.state is State.SHUTDOWN_RECEIVED and self._sender.is_idle():
             self._enter(State.SHUTDOWN_ACK_SENT, retry=True)
         if not self._retry.due:
             return None
@@ -448,15 +458,16 @@ class Association:
         return self._outgoing.seal(chunk.encode())
 
     def _on_chunks(self, body: bytes, now: float) -> None:
-        """DATA is read in place. Everything else is rare enough to go through `Chunk`."""
+        """DATA and SACK are read in place. The rest is rare enough to go through `Chunk`."""
         offset, size, has_data = 0, len(body), False
         while offset + 4 <= size and not self.reason:
             end = offset + (body[offset + 2] << 8 | body[offset + 3])
             if not offset + 4 <= end <= size:
                 raise DecodeError("impossible chunk length")
-            if body[offset]:
-                fields = body[offset], body[offset + 1], body[offset + 4 : end]
-                if not self._on_control(tuple.__new__(Chunk, fields), now):
+            if (kind := body[offset]) == _SACK:
+                self._on_sack(body[offset + 4 : end], now)
+            elif kind:
+                if not self._on_control(Chunk(kind, body[offset + 1], body[offset + 4 : end]), now):
                     break
             elif end - offset <= _DATA_SIZE:
                 raise Violation("a DATA chunk holds no data")
@@ -480,16 +491,17 @@ class Association:
             self._retry.start()
         return self.established
 
+    def _on_sack(self, value: bytes, now: float) -> None:
+        if self._running:
+            before = self._sender.cumulative
+            self._sender.on_sack(read_sack(value), now)
+            if self.state is _ESTABLISHED and self._sender.cumulative != before:
+                self._retry.stop()  # Acknowledged data is as good as a HEARTBEAT-ACK (§8.1).
+
     def _on_control(self, chunk: Chunk, now: float) -> bool:
         """Returns whether to read on in the packet."""
         kind = chunk.type
-        if kind == _SACK:
-            if self._running:
-                before = self._sender.cumulative
-                self._sender.on_sack(Sack.decode(chunk), now)
-                if self.state is _ESTABLISHED and self._sender.cumulative != before:
-                    self._retry.stop()  # Acknowledged data is as good as a HEARTBEAT-ACK (§8.1).
-        elif kind == ChunkType.ABORT:
+        if kind == ChunkType.ABORT:
             if not chunk.flags & REFLECTED:
                 self._close(abort_reason(chunk))
         elif kind in (ChunkType.INIT_ACK, ChunkType.COOKIE_ECHO, ChunkType.COOKIE_ACK):
@@ -641,4 +653,4 @@ class Association:
 
 # Looking up a member of an enum costs as much as a call.
 _NEW, _ESTABLISHED = State.NEW, State.ESTABLISHED
-_SACK, _KNOWN = ChunkType.SACK, frozenset(ChunkType)
+_SACK, _KNOWN = ChunkType.SACK.value, frozenset(ChunkType)

@@ -153,7 +153,28 @@ def parse_init(chunk: bytes) -> Init:
     return Init.decode(Chunk(ChunkType.INIT, 0, items[0][1]))
 
 
-_SACK_TYPE = ChunkType.SACK  # Looking up a member of an enum costs as much as a call.
+_SACK_TYPE = ChunkType.SACK.value  # Looking up a member of an enum costs as much as a call.
+_SACK_SIZE, _PLAIN_SACK_SIZE = _SACK.size, _PLAIN_SACK.size
+
+SackFields = tuple[int, int, tuple[tuple[int, int], ...], tuple[int, ...]]
+"""The fields of a `Sack`, in the plain tuple that is quicker to make for every packet."""
+
+
+def read_sack(value: bytes) -> SackFields:
+    if len(value) < _SACK_SIZE:
+        raise DecodeError("a SACK is cut short")
+    cumulative, window, blocks, duplicates = _SACK.unpack_from(value)
+    middle = _SACK_SIZE + 4 * blocks
+    if len(value) != middle + 4 * duplicates:
+        raise DecodeError("a SACK's length does not match its counts")
+    runs = tuple(_PAIR.iter_unpack(value[_SACK_SIZE:middle])) if blocks else ()
+    repeated = struct.unpack_from(f"!{duplicates}I", value, middle) if duplicates else ()
+    return cumulative, window, runs, repeated
+
+
+def encode_plain_sack(cumulative: int, window: int) -> bytes:
+    """The encoded chunk of the usual SACK, which has no gaps and no duplicates."""
+    return _PLAIN_SACK.pack(_SACK_TYPE, _PLAIN_SACK_SIZE, cumulative, window)
 
 
 class Sack(NamedTuple):
@@ -165,21 +186,7 @@ class Sack(NamedTuple):
 
     @classmethod
     def decode(cls, chunk: Chunk) -> Self:
-        value = chunk.value
-        if len(value) < _SACK.size:
-            raise DecodeError("a SACK is cut short")
-        cumulative, window, blocks, duplicates = _SACK.unpack_from(value)
-        middle = _SACK.size + 4 * blocks
-        if len(value) != middle + 4 * duplicates:
-            raise DecodeError("a SACK's length does not match its counts")
-        runs = tuple(_PAIR.iter_unpack(value[_SACK.size : middle])) if blocks else ()
-        repeated = struct.unpack_from(f"!{duplicates}I", value, middle) if duplicates else ()
-        return tuple.__new__(cls, (cumulative, window, runs, repeated))  # Faster than `cls(...)`.
-
-    @staticmethod
-    def encode_plain(cumulative: int, window: int) -> bytes:
-        """The encoded chunk of the usual SACK, which has no gaps and no duplicates."""
-        return _PLAIN_SACK.pack(_SACK_TYPE, _PLAIN_SACK.size, cumulative, window)
+        return cls(*read_sack(chunk.value))
 
     def chunk(self) -> Chunk:
         value = _SACK.pack(self.cumulative, self.window, len(self.blocks), len(self.duplicates))

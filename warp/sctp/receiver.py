@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 
-from warp.sctp.chunks import IMMEDIATE, ForwardTsn, Sack
+from warp.sctp.chunks import IMMEDIATE, ForwardTsn, Sack, encode_plain_sack
 from warp.sctp.config import SctpConfig
 from warp.sctp.packet import TSN_MASK, unwrap
 from warp.sctp.reassembly import OVERHEAD, Reassembly
@@ -26,7 +26,6 @@ class Receiver:
         "_capacity",
         "_delay",
         "_duplicates",
-        "_edges",
         "_irregular",
         "_packets",
         "_queued",
@@ -34,6 +33,7 @@ class Receiver:
         "cumulative",
         "deadline",
         "due",
+        "edges",
         "reassembly",
     )
 
@@ -46,7 +46,7 @@ class Receiver:
         self.deadline = math.inf
         self._capacity = self._advertised = config.window
         self._delay = config.sack_delay
-        self._edges: list[int] = []
+        self.edges: list[int] = []
         """The runs received beyond a gap, in order: each one's first TSN and the TSN after it."""
         self._duplicates: list[int] = []
         self._queued: list[bytes] = []
@@ -56,17 +56,13 @@ class Receiver:
         self._blocks = min(MAX_BLOCKS, (room - 16) // 4 - MAX_DUPLICATES)
 
     @property
-    def window(self) -> int:
-        return max(0, self._capacity - self.reassembly.held - self.backlog)
-
-    @property
-    def gaps(self) -> bool:
-        return bool(self._edges)
-
-    @property
     def incomplete(self) -> bool:
         """Whether the peer is known to have sent more than has been delivered."""
-        return self.gaps or self.reassembly.incomplete
+        return bool(self.edges) or self.reassembly.incomplete
+
+    def window(self) -> int:
+        free = self._capacity - self.reassembly.held - self.backlog
+        return free if free > 0 else 0
 
     def begin_packet(self, now: float) -> None:
         """A packet with DATA has come. Every second one is acknowledged at once."""
@@ -87,7 +83,7 @@ class Receiver:
         reassembly = self.reassembly
         if (
             tsn == (self.cumulative + 1) & TSN_MASK
-            and not self._edges
+            and not self.edges
             and reassembly.held + self.backlog < self._capacity
         ):
             tsn = self.cumulative = self.cumulative + 1
@@ -109,7 +105,7 @@ class Receiver:
             return
         self.reassembly.drop(self.cumulative)
         self.cumulative = point
-        edges = self._edges
+        edges = self.edges
         passed = (bisect_right(edges, point + 1) + 1) & ~1
         for first, after in zip(edges[:passed:2], edges[1:passed:2], strict=True):
             for tsn in range(first, after):
@@ -134,7 +130,7 @@ class Receiver:
 
     def _admit(self, tsn: int) -> bool:
         """Record a TSN that is out of order or meets a full window. Returns whether to keep it."""
-        edges = self._edges
+        edges = self.edges
         index = bisect_right(edges, tsn)
         if tsn <= self.cumulative or index & 1:
             if len(self._duplicates) < MAX_DUPLICATES:
@@ -157,11 +153,11 @@ class Receiver:
         return True
 
     def _sack(self) -> bytes:
-        base, edges, window = self.cumulative, self._edges, self.window
+        base, edges, window = self.cumulative, self.edges, self.window()
         self._advertised, self._packets, self.deadline = window, 0, math.inf
         self.due = self._irregular = False
         if not (edges or self._duplicates):
-            return Sack.encode_plain(base & TSN_MASK, window)
+            return encode_plain_sack(base & TSN_MASK, window)
         blocks = tuple(
             (edges[index] - base, edges[index + 1] - 1 - base)
             for index in range(0, min(len(edges), 2 * self._blocks), 2)

@@ -16,7 +16,7 @@ from heapq import heappop, heappush
 from operator import attrgetter
 
 from warp.rtt import RttEstimator
-from warp.sctp.chunks import BEGINNING, DATA_HEADER, END, IMMEDIATE, UNORDERED, Init, Sack
+from warp.sctp.chunks import BEGINNING, DATA_HEADER, END, IMMEDIATE, UNORDERED, Init, SackFields
 from warp.sctp.config import SctpConfig
 from warp.sctp.congestion import Congestion
 from warp.sctp.events import Violation
@@ -154,17 +154,16 @@ class Sender:
         self._unmeasured = 0
         """Flights that have ended in T3-rtx since the round trip was last measured."""
 
-    @property
-    def idle(self) -> bool:
+    def is_idle(self) -> bool:
         return not (self._chunks or self._outbox.queues)
 
-    @property
-    def deadline(self) -> float:
+    def next_deadline(self) -> float:
         if self._guessed < math.inf and self._rtt.measured:
             # A server's early data leaves before DTLS has timed the path.
             self._t3 = min(self._t3, self._guessed + self._rtt.timeout)
             self._guessed = math.inf
-        return min(self._t3, self._loss_time, self.spares.deadline)
+        deadline = self._t3 if self._t3 < self._loss_time else self._loss_time
+        return self.spares.sooner(deadline)
 
     def fill(self, room: int, now: float, early: bool) -> bytes:
         """The chunks to send now in one packet that has `room` bytes left."""
@@ -200,19 +199,20 @@ class Sender:
             self._restart_timer(now)
         return b"".join(parts)
 
-    def on_sack(self, sack: Sack, now: float) -> None:
-        cumulative = unwrap(sack.cumulative, self.cumulative)
+    def on_sack(self, sack: SackFields, now: float) -> None:
+        cumulative, window, blocks, duplicates = sack
+        cumulative = unwrap(cumulative, self.cumulative)
         if cumulative < self.cumulative:
             return
         if cumulative >= self.next_tsn:
             raise Violation("a SACK acknowledges data that was never sent")
-        if sack.duplicates and self._repeated:
-            self._on_duplicates(sack.duplicates, now)
+        if duplicates and self._repeated:
+            self._on_duplicates(duplicates, now)
         flight, advanced = self.in_flight, cumulative > self.cumulative
         arrived = self._take_cumulative(cumulative) if advanced else []
-        if sack.blocks:
-            arrived += self._take_blocks(sack.blocks)
-        was_closed, self._peer_window = self._peer_window < self._path.room, sack.window
+        if blocks:
+            arrived += self._take_blocks(blocks)
+        was_closed, self._peer_window = self._peer_window < self._path.room, window
         if arrived:
             self._on_arrival(arrived, flight, now)
         if self._arrived and self._flight:
@@ -225,17 +225,18 @@ class Sender:
         elif was_closed:
             # The peer may keep its window shut for as long as it answers (§6.1 A).
             self.waiting_since = now
-            if sack.window >= self._path.room:
+            if window >= self._path.room:
                 self._timeouts = 0
                 self._lose_flight(now)
                 self._restart_timer(now)
-        self.acknowledged |= advanced or bool(arrived)
+        if advanced or arrived:
+            self.acknowledged = True
         if self._partial and self._chunks:
             self._forward.advance(self.cumulative, repeat=now >= self._forward.repeat_time)
 
     def on_shutdown(self, cumulative: int, now: float) -> None:
         """SHUTDOWN acknowledges like a SACK that says nothing of gaps or the window (§9.2)."""
-        self.on_sack(Sack(cumulative, self._peer_window), now)
+        self.on_sack((cumulative, self._peer_window, (), ()), now)
 
     def on_verified(self, now: float) -> None:
         """The SACK for early data comes right behind the peer's Finished, or something is lost.
@@ -261,7 +262,7 @@ class Sender:
             self._t3 = min(self._t3, now)
 
     def handle_timeout(self, now: float) -> None:
-        if now >= self.spares.deadline:
+        if now >= self.spares.sooner(math.inf):
             self.spares.spend(now, self._rtt.smoothed)
             self._spare_due = True
         if now >= self._loss_time:
@@ -296,7 +297,9 @@ class Sender:
             self.congestion.on_idle(int((now - self._last_sent) / max(self._rtt.timeout, _MIN_T3)))
             self._bulk = 0
         largest = (whole_room if self._bulk >= BULK else self._path.base) - _HEADER
-        while room > _HEADER and (message := outbox.current or outbox.peek(early)):
+        while outbox.queues and room > _HEADER:
+            if (message := outbox.current or outbox.peek(early)) is None:
+                break
             data, offset, tsn = message.data, message.offset, self.next_tsn
             if now > message.expires and self._partial:
                 self._abandon(message)
@@ -309,7 +312,7 @@ class Sender:
                 if whole and (parts or not early):
                     break
             if size > largest or size > room - _HEADER:
-                size, flags = min(largest, room - _HEADER), 0
+                size, flags = largest if largest < room - _HEADER else room - _HEADER, 0
             # With nothing outstanding, one chunk may probe a closed window (§6.1 A).
             credit = self._peer_window - self.in_flight - size
             if (credit < 0 and self._chunks) or len(self._chunks) >= MAX_OUTSTANDING:
@@ -379,13 +382,14 @@ class Sender:
 
     def _take_cumulative(self, cumulative: int) -> list[_Sent]:
         """Forget the chunks up to this one. Returns those that were in flight."""
-        arrived, forget, take = [], self._chunks.pop, self._flight.pop
-        for tsn in range(self.cumulative + 1, cumulative + 1):
-            chunk = forget(tsn)
+        arrived, tsn = [], self.cumulative
+        while tsn < cumulative:
+            tsn += 1
+            chunk = self._chunks.pop(tsn)
             self.outstanding -= len(chunk.wire)
             if tsn == chunk.message.last_tsn and not chunk.message.data:
                 self._outbox.on_delivered(chunk.message)
-            if take(tsn, None):
+            if self._flight.pop(tsn, None) is not None:
                 self.in_flight -= len(chunk.wire)
                 arrived.append(chunk)
         self._gap_acked >>= cumulative - self.cumulative
@@ -432,7 +436,8 @@ class Sender:
                 newest = chunk
         if newest is None:
             return
-        self._arrived = max(self._arrived, newest.packet)
+        if newest.packet > self._arrived:
+            self._arrived = newest.packet
         self._path.on_arrival(map(_bundle_size, arrived))
         self._bulk += flight - self.in_flight
         if not newest.retransmits:
@@ -454,7 +459,9 @@ class Sender:
     def _sample(self, rtt: float) -> None:
         """A SACK that comes after an outage times the outage. Taken whole, that would put the
         next retransmission past the association's time limit."""
-        self._rtt.sample(min(rtt, max(MAX_TIMEOUT / 2, 2 * self._rtt.smoothed)))
+        if rtt > MAX_TIMEOUT / 2:
+            rtt = min(rtt, max(MAX_TIMEOUT / 2, 2 * self._rtt.smoothed))
+        self._rtt.sample(rtt)
 
     def _note_repeat(self, tsn: int, now: float) -> None:
         if len(self._repeated) >= _MAX_REPEATED:

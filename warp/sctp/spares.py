@@ -22,9 +22,9 @@ class Spares:
         self._copies = 0
         self._next = math.inf
 
-    @property
-    def deadline(self) -> float:
-        return self._next if self.lossy or self._overdue else math.inf
+    def sooner(self, deadline: float) -> float:
+        """The time of the next copy, or `deadline` if that comes first."""
+        return self._next if self._next < deadline and (self.lossy or self._overdue) else deadline
 
     def on_sent(self, now: float, rtt: float, *, overdue: bool = False) -> None:
         """Data has left, and all that is in flight would fit a small packet. If its SACK is

@@ -25,7 +25,6 @@ from warp.channels import Channel
 from warp.config import Config
 from warp.events import (
     Connected,
-    DataReceived,
     EarlyWritable,
     MessageReceived,
     PathSelected,
@@ -153,7 +152,7 @@ class Core:
             raise self._ended()
         data = self._data
         accepted = data.send(channel, message, now, early)
-        self.crowded = self.crowded or data.crowded
+        self.crowded = self.crowded or data.crowded()
         return accepted
 
     def close_channel(self, channel: Channel) -> None:
@@ -198,7 +197,7 @@ class Core:
 
     def poll_event(self) -> SessionEvent | None:
         """The next event, or None if there is none."""
-        if not self._events and any(self._data.queues):
+        if not self._events and self._data.has_events():
             self._take_channel_events()
         return self._events.popleft() if self._events else None
 
@@ -210,7 +209,7 @@ class Core:
         datagram = transport.poll_transmit(now)
         if datagram is None and data.has_work and (self._flow.path or transport.ready):
             sent = data.transmit(now)
-            if self.crowded or any(data.queues):
+            if self.crowded or data.has_events():
                 self._take_channel_events()
             if sent and not self._flow.flush():
                 datagram = transport.poll_transmit(now)
@@ -221,7 +220,8 @@ class Core:
     def next_deadline(self) -> float | None:
         """When to call `handle_timeout`, or None if no timer runs."""
         deadline = self.transport.next_deadline()
-        return None if deadline is None else min(deadline, self._data.deadline)
+        due = self._data.deadline
+        return due if deadline is not None and due < deadline else deadline
 
     def handle_timeout(self, now: float) -> None:
         """Run the timers that are due. Calling it early is harmless."""
@@ -236,8 +236,8 @@ class Core:
         events = self.transport._events
         while events:
             event = events.popleft()
-            if type(event) is DataReceived:
-                self._receive_sctp(event.data, now)
+            if isinstance(event, bytes):
+                self._receive_sctp(event, now)
                 continue
             if isinstance(event, Closed):
                 self._take_channel_events()
@@ -261,15 +261,16 @@ class Core:
                 self.milestones["message"] = now
 
     def _take_channel_events(self) -> None:
-        phase = self._data.phase
-        while any(self._data.queues) and (event := self._data.poll_event()):
-            if isinstance(event, Closed):
+        data, phase = self._data, self._data.phase
+        while data.has_events() and (event := data.channels.poll_event()) is not None:
+            if type(event) is Closed:
+                data.on_closed()
                 self._on_sctp_closed(event.reason, phase)
             elif "connected" not in self.milestones and type(event) is MessageReceived:
                 self._events.append(MessageReceived(event.channel, mark_early(event.message)))
             else:
                 self._events.append(event)
-        if self.crowded and not self._data.crowded and not self.transport.reason:
+        if self.crowded and not data.crowded() and not self.transport.reason:
             self.crowded = False
             self._events.append(Uncrowded())
 

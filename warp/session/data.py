@@ -10,12 +10,11 @@ repeats the first data at the pace of checks. Any phase can go straight to CLOSE
 """
 
 import math
-from collections.abc import Collection, Sized
+from collections.abc import Collection
 from enum import Enum, auto
-from functools import cached_property
 from typing import Any
 
-from warp.channels import Channel, ChannelEvent, Channels
+from warp.channels import Channel, Channels
 from warp.negotiation import DataAgreement
 from warp.parameters import Identity
 from warp.reason import Closed, Reason
@@ -60,8 +59,7 @@ class DataPlane:
         """The time of the latest input."""
         self.used: Association | None = None
         """The association, if anything has needed one."""
-        self.queues: tuple[Sized, ...] = ()
-        """The event queues of SCTP and the channels. There is an event if either has one."""
+        self._channels: Channels | None = None
         self._transport = transport
         self._mtu = transport.config.mtu
         self._identity = identity
@@ -71,24 +69,15 @@ class DataPlane:
         self._expected_progress: tuple[int, int] | None = None
         """The `_progress` that shows the channels to have been quiet. Nothing equals (-1, -1)."""
 
-    @cached_property
+    @property
     def association(self) -> Association:
-        config, identity = self._transport.config, self._identity
-        self.used = Association(
-            config.sctp,
-            tag=identity.sctp_tag,
-            tsn=identity.sctp_tsn,
-            mtu=config.mtu - _RECORD_OVERHEAD,
-            rtt=self._transport.rtt,
-            entropy=self._entropy,
-        )
-        return self.used
+        return self.used or self._new_association()
 
-    @cached_property
+    @property
     def channels(self) -> Channels:
-        channels = Channels(self.association)
-        self.queues = self.association._events, channels._events
-        return channels
+        if self._channels is None:
+            self._channels = Channels(self.association)
+        return self._channels
 
     @property
     def local_init(self) -> bytes:
@@ -104,21 +93,20 @@ class DataPlane:
     def running(self) -> bool:
         return self.phase is not _NEW and self.phase is not _CLOSED
 
-    @property
     def crowded(self) -> bool:
-        return 2 * self.association._outbox.size > self.association.config.send_buffer
+        used = self.used
+        return used is not None and 2 * used._outbox.size > used.config.send_buffer
 
     @property
     def unacknowledged(self) -> int:
         """Bytes of messages that are queued or in flight."""
         return self.association.unacknowledged if self.used else 0
 
-    @property
     def held(self) -> int:
         """Bytes of messages that are kept in either direction."""
-        if (association := self.used) is None:
+        if (association := self.used) is None or self._channels is None:
             return 0
-        return association.unacknowledged + association._reassembly.held + self.channels._held.size
+        return association.unacknowledged + association._reassembly.held + self._channels._held.size
 
     @property
     def unopened(self) -> Collection[int]:
@@ -129,6 +117,18 @@ class DataPlane:
         self._agreement = agreement
         self._start_association(agreement, now)
         self.channels.start(dtls_client=dtls_client)
+
+    def _new_association(self) -> Association:
+        config, identity = self._transport.config, self._identity
+        self.used = Association(
+            config.sctp,
+            tag=identity.sctp_tag,
+            tsn=identity.sctp_tsn,
+            mtu=config.mtu - _RECORD_OVERHEAD,
+            rtt=self._transport.rtt,
+            entropy=self._entropy,
+        )
+        return self.used
 
     def _start_association(self, agreement: DataAgreement, now: float) -> None:
         self.association.start(
@@ -214,7 +214,7 @@ class DataPlane:
 
     def stop(self) -> None:
         """The transport has closed."""
-        self.phase, self.deadline, self.queues = _CLOSED, math.inf, ()
+        self.phase, self.deadline = _CLOSED, math.inf
 
     def on_transport_change(self, new_path: bool, now: float) -> None:
         """The transport may be able to send more than before, or has moved to another path."""
@@ -231,16 +231,17 @@ class DataPlane:
             self.deadline = min(self.deadline, self.association.next_deadline() or math.inf)
 
     def receive(self, packet: bytes, now: float) -> None:
-        if self.phase is not _OPEN and not self.running:
+        association = self.used
+        if association is None or (self.phase is not _OPEN and not self.running):
             return
         self.now, self._heard, self.has_work = now, now, True
         if self._transport._new_dtls:
             quiet = self._progress == self._expected_progress
-            self.association.receive(packet, now)
-            if self.association.reason:
+            association.receive(packet, now)
+            if association.reason:
                 self._replace_association(now, quiet)
         else:
-            self.association.receive(packet, now)
+            association.receive(packet, now)
         if self.phase is not _OPEN and self.association.acknowledged:
             self._transport.confirm_data()
             if self.phase is _OPENING:
@@ -273,9 +274,7 @@ class DataPlane:
         if old.reason.error:
             self._transport.close(old.reason)  # Otherwise the page's channels would look open.
             return
-        del self.association
-        self.channels._move_to(self.association)
-        self.queues = self.association._events, self.channels._events
+        self.channels._move_to(self._new_association())
         self._start_association(self._agreement, now)
         self._mtu = self._transport.config.mtu
         self._expected_progress = self._progress
@@ -299,8 +298,7 @@ class DataPlane:
         if early and not transport.early_writable:
             return False
         self.has_work = sent = False
-        if self.phase is _OPEN or self.running:
-            association = self.association
+        if (association := self.used) and (self.phase is _OPEN or self.running):
             if self.phase is not _OPEN:
                 self._follow_handshake()
             while packet := association.poll_transmit(now, early=early):
@@ -326,13 +324,15 @@ class DataPlane:
                 break
             first.add(packet)
 
-    def poll_event(self) -> ChannelEvent | None:
-        """Poll after `transmit` too, which can drain a channel. `Closed` is the association's."""
-        if self.phase is _CLOSED or (self.phase is _NEW and not self.used):
-            return None
-        event = self.channels.poll_event()
-        if type(event) is Closed:
-            if self._transport.confidential:
-                self.transmit(self.now)  # Its last packet: an ABORT or a SHUTDOWN-COMPLETE.
-            self.stop()
-        return event
+    def has_events(self) -> bool:
+        """Whether to poll `channels`. Ask after `transmit` too, which can drain a channel."""
+        channels = self._channels
+        if channels is None or self.phase is _CLOSED:
+            return False
+        return len(channels._association._events) > 0 or len(channels._events) > 0
+
+    def on_closed(self) -> None:
+        """`channels` has reported the end of the association."""
+        if self._transport.confidential:
+            self.transmit(self.now)  # Its last packet: an ABORT or a SHUTDOWN-COMPLETE.
+        self.stop()

@@ -11,10 +11,12 @@ Datagrams are built when they are polled, so that a check carries the current fl
 Everything that touches ICE or the handshake ends in `_advance`, which takes in what those two have
 learnt and moves the phase on. Only starting DTLS and `close` change the phase without it.
 
+Once ICE and DTLS have nothing more to send, the transport remembers their next timer. It asks them
+nothing until that time comes or `_advance` runs again.
+
 A connected transport that has nothing but data to send is *settled*. It grants its path to the
-media flow, remembers its next timer, and asks neither ICE nor DTLS anything until `_advance` runs
-again and revokes the grant. Only a proven path is granted, so media that bypasses the transport
-cannot exceed the amplification limit.
+media flow, until `_advance` revokes the grant. Only a proven path is granted, so media that
+bypasses the transport cannot exceed the amplification limit.
 """
 
 import math
@@ -112,8 +114,10 @@ class Transport:
         self._held: list[tuple[bytes, Pair]] = []
         self._undelivered: list[bytes] = []
         """Data from a verified peer, to which there is no path yet."""
-        self._events: deque[TransportEvent] = deque()
-        self._settled_until = math.inf
+        self._events: deque[TransportEvent | bytes] = deque()
+        """Data is kept as it came, and becomes a `DataReceived` only if it is polled."""
+        self._idle_until = -math.inf
+        """ICE and DTLS have nothing to do before this time."""
         self._new_dtls: tuple[TransportParameters, float] | None = None
         """The peer, if it may be about to replace DTLS, and until when."""
         self._replaced: Reason | None = None
@@ -261,9 +265,8 @@ class Transport:
         whoever sent the first hello: anyone with the ICE password, or anyone on the path.
         """
         connection = self.dtls if self.dtls and self._flow.path else self._writable(early)
-        repeated = self._carrier.send_data(connection.protect(data, early=early))
-        if repeated and self._flow.path:
-            self._advance()
+        if self._carrier.send_data(connection.protect(data, early=early)):
+            self._flow.path = None  # The carrier will repeat it.
 
     def _send_init(self, packet: bytes) -> None:
         """Send SCTP's INIT behind the server's first flight."""
@@ -328,21 +331,22 @@ class Transport:
 
     def poll_event(self) -> TransportEvent | None:
         """The next event, or None if there is none."""
-        return self._events.popleft() if self._events else None
+        event = self._events.popleft() if self._events else None
+        return DataReceived(event) if isinstance(event, bytes) else event
 
     def poll_transmit(self, now: float) -> Datagram | None:
         """The next datagram to send, or None if there is none."""
-        carrier = self._carrier
-        if (granted := self._flow.path) and now < self._settled_until:
+        carrier, path = self._carrier, self.path
+        if now >= self._idle_until:
+            if path or (carrier.sped and self._ice.current.pairs):
+                carrier.collect(now)
+            if check := self._ice.poll_transmit(now, carrier.embed):
+                return check
+            self._flow.path, self._idle_until = None, self._earliest_timer()
+        elif granted := self._flow.path:
             if carrier.outbox:
                 return Datagram(now, granted.local, granted.remote, carrier.outbox.popleft())
             return None
-        path = self.path
-        if path or (carrier.sped and self._ice.current.pairs):
-            carrier.collect(now)
-        if check := self._ice.poll_transmit(now, carrier.embed):
-            return check
-        self._flow.path = None
         if path is None:
             return None
         if carrier.check_first and (check := self._challenge(path, now)):
@@ -350,19 +354,24 @@ class Transport:
         if payload := carrier.poll_transmit(path, now):
             return Datagram(now, path.local, path.remote, payload)
         if self.connected and path.proven and carrier.idle:
-            self._flow.path, self._settled_until = path, self._earliest_timer()
+            self._flow.path = path
         elif carrier.wants_check:
             return self._challenge(path, now)
         return None
 
     def next_deadline(self) -> float | None:
         """When to call `handle_timeout`, or None if no timer runs."""
-        timer = self._settled_until if self._flow.path else self._earliest_timer()
+        timer = self._idle_until
+        if self._flow.path is None:
+            if timer == -math.inf:
+                timer = self._earliest_timer()
+            if self.path and not self.reason:
+                timer = min(timer, self._carrier.next_deadline())
         return None if timer == math.inf else timer
 
     def handle_timeout(self, now: float) -> None:
         """Run the timers that are due. Calling it early is harmless."""
-        if self.reason or (self._flow.path and now < self._settled_until):
+        if self.reason or now < self._idle_until:
             return
         self._ice.handle_timeout(now)
         if self.dtls and self.path:
@@ -417,11 +426,12 @@ class Transport:
     def _challenge(self, path: Pair, now: float) -> Datagram | None:
         if check := self._ice.challenge(path, now, self._carrier.embed):
             self._carrier.on_challenge(check.payload)
+        self._idle_until = self._earliest_timer()
         return check
 
     def _advance(self, payloads: Sequence[bytes] = ()) -> None:
         """Take in what ICE and DTLS have learnt, with any data in its place among the events."""
-        self._flow.path = None
+        self._flow.path, self._idle_until = None, -math.inf
         if self.reason:
             return
         old, new = self.path, self._ice.selected
@@ -440,7 +450,7 @@ class Transport:
         if self._phase is _VERIFIED and self.path:
             self._enter(Phase.CONNECTED)
         if payloads and (self.connected or type(payloads[0]) is dtls.EarlyData):
-            self._events.extend(map(DataReceived, payloads))
+            self._events += payloads
         elif payloads:
             self._undelivered += payloads[: _MAX_HELD - len(self._undelivered)]
         if reason:
@@ -448,7 +458,7 @@ class Transport:
 
     def _enter(self, phase: Phase) -> None:
         assert phase in TRANSITIONS[self._phase], (self._phase, phase)
-        self._phase = phase
+        self._phase, self._idle_until = phase, -math.inf
         if self.dtls:
             keys = self.dtls.srtp_keys
             self._flow.open(keys, verified=self.confidential, early=self.early_writable)
@@ -457,7 +467,7 @@ class Transport:
         elif phase is Phase.VERIFIED:
             self._ice.current.eager = False
         elif phase is Phase.CONNECTED:
-            self._events += Connected(), *map(DataReceived, self._undelivered)
+            self._events += Connected(), *self._undelivered
             self._undelivered = []
             if first := self._first_flight:
                 self._first_flight = self._carrier.first_flight = None
@@ -488,11 +498,8 @@ class Transport:
             return math.inf
         timer = self._ice.next_deadline()
         # Until there is a path, checks carry the flight and DTLS's timer has nothing to add.
-        if self.path and self.dtls:
-            handshake = self.dtls.next_deadline()
-            timer = min(timer, self._carrier.next_deadline())
-            timer = timer if handshake is None else min(timer, handshake)
-        return timer
+        handshake = self.dtls.next_deadline() if self.path and self.dtls else None
+        return timer if handshake is None else min(timer, handshake)
 
     def _writable(self, early: bool) -> "dtls.Connection":
         if self.dtls and (self.confidential or (early and self.early_writable)):
@@ -542,10 +549,10 @@ class Transport:
         established = self._phase is _CONNECTED and connection.connected
         if payloads and established and not control and pair and pair is self.path and pair.proven:
             pair.heard = now
-            self._events.extend(map(DataReceived, payloads))
+            self._events += payloads
             return True
         if self._new_dtls and connection.reason and self._replace_dtls(connection, now):
-            self._events.extend(map(DataReceived, payloads))
+            self._events += payloads
             return True
         if pair and authentic:
             self._ice.on_traffic(pair, now, verified=connection.connected)

@@ -25,6 +25,7 @@ from warp._admission.handshake_queue import HandshakeQueue
 from warp.aio._net import offload
 from warp.aio._net.clock import clock_of
 from warp.aio._net.ended import EndedCalls
+from warp.aio._net.inlet import Inlet
 from warp.aio.tasks import TaskSet
 from warp.aio.tcp import Connections
 from warp.endpoint import Endpoint
@@ -58,6 +59,8 @@ class _Attachment:
     connection: Connection
     on_event: Callable[[Any], None]
     flow: MediaFlow
+    after_serving: Callable[[], None] | None = None
+    """Runs whenever the session has had its turn."""
     path: GrantedPath | None = None
     """The latest path that the flow was granted. The grant holds while the flow still has it."""
 
@@ -76,8 +79,6 @@ class Driver:
         """Readers, by local and remote address, of what belongs to no session."""
         self._budget = Budget()
         """The memory for the messages of all its calls."""
-        self._after_serving: dict[Connection, Callable[[], None]] = {}
-        """What to run whenever a session has had its turn, until it is detached."""
         self._loop = asyncio.get_running_loop()
         now, self._call_at = clock_of(self._loop)
         self.now: Callable[[], float] = now
@@ -87,7 +88,6 @@ class Driver:
         self._links: dict[Address, Callable[[bytes, Address], object]] = {}
         self._udp: dict[Address, socket.socket] = {}
         """The links that are plain sockets."""
-        self._coalescing: set[socket.socket] = set()
         self._attached: dict[Connection, _Attachment] = {}
         self._granted: dict[Path, _Attachment] = {}
         self._replying: dict[Connection, None] = {}
@@ -123,7 +123,7 @@ class Driver:
     def detach(self, connection: Connection) -> None:
         """Stop driving `connection`."""
         self.endpoint.remove(connection)
-        self._after_serving.pop(connection, None)
+        self._replying.pop(connection, None)
         if attachment := self._attached.pop(connection, None):
             attachment.flow.driver, attachment.flow.wake = None, no_wake
             self._route_media(attachment, None)
@@ -182,8 +182,7 @@ class Driver:
     def flush(self) -> None:
         """Dispatch events and send datagrams now, and not later in this turn of the loop."""
         waited, self._replying = self._replying, {}
-        for connection in waited:
-            self.endpoint.wake(connection)
+        self.endpoint._ready |= waited
         self._flush(waited)
 
     def _flush(self, waited: Container[Connection] = ()) -> None:
@@ -193,10 +192,12 @@ class Driver:
         if self._handshakes.waiting and not self._slice_planned:
             self._take_first_packets()
         self._flush_planned = False
-        if self._replying and not replying:
-            self._loop.call_soon(self.flush)
+        if self._replying:
+            if not replying:
+                self._loop.call_soon(self.flush)
+            return  # That flush will set the timer.
         deadline = self.endpoint.next_deadline()
-        if deadline is not None and deadline < self._timer_at:
+        if deadline is not None and deadline != self._timer_at:
             if self._timer:
                 self._timer.cancel()
             self._timer, self._timer_at = self._call_at(deadline, self._on_timer), deadline
@@ -230,32 +231,38 @@ class Driver:
                         transport.add_local_candidate(candidate, self.now())
                 self.wake(connection)
 
-    def _read(self, sock: socket.socket, local: Address, deliver: Deliver | None = None) -> None:
-        """Read a batch from `sock`, and then serve the sessions that it has made ready.
+    def _reader(
+        self, sock: socket.socket, local: Address, deliver: Deliver | None = None
+    ) -> Callable[[], None]:
+        """What to call when `sock` is readable.
 
         `deliver` takes the place of the method, for datagrams that are inside a tunnel.
         """
+        return partial(self._read, Inlet(sock), local, deliver)
+
+    def _read(self, inlet: Inlet, local: Address, deliver: Deliver | None) -> None:
+        """Read a batch, and then serve the sessions that it has made ready."""
         planned, self._flush_planned = self._flush_planned, True
-        coalesced, budget, bulk, size = sock in self._coalescing, _BATCH, 0, 0
-        take = deliver or self.deliver
+        sock, take = inlet.socket, deliver or self.deliver
+        reads = served = bulk = size = 0
         try:
-            for _ in range(_FLOOD_BATCH):
+            while served < _BATCH and reads < _FLOOD_BATCH and (reads != 1 or inlet.readable(0)):
+                reads += 1
                 try:
-                    if coalesced:
+                    if inlet.coalescing:
                         data, remote, size = offload.receive_coalesced(sock)
                     else:
                         data, remote = sock.recvfrom(offload.MAX_DATAGRAM)
                 except OSError:  # It is drained, or reports an ICMP error that anyone can forge.
                     break
                 if size:
-                    budget -= self._deliver_coalesced(data, size, remote[:2], local)
+                    served += self._deliver_coalesced(data, size, remote[:2], local)
                 elif take(data, remote[:2], local):
-                    budget -= 1
-                    bulk += len(data) > _LARGE and data < FIRST_SRTP
-                if budget <= 0:
-                    break
-            if bulk > 2 * offload.BULK and not deliver and offload.start_coalescing(sock):
-                self._coalescing.add(sock)
+                    served += 1
+                    if len(data) > _LARGE and FIRST_DTLS <= data < FIRST_SRTP:
+                        bulk += 1
+            if bulk >= offload.BULK and not (deliver or inlet.coalescing):
+                inlet.coalescing = offload.start_coalescing(sock)
         finally:
             self._flush_planned = planned
             if self.endpoint._ready or self._handshakes.waiting:
@@ -364,8 +371,8 @@ class Driver:
             self._retire(connection)
         elif (path := attachment.flow.path) and path is not attachment.path:
             self._route_media(attachment, path)
-        if after := self._after_serving.get(connection):
-            after()
+        if after_serving := attachment.after_serving:
+            after_serving()
 
     def _route_media(self, attachment: _Attachment, path: GrantedPath | None) -> None:
         """Have the media that arrives on `path` go straight to the attachment's flow."""
