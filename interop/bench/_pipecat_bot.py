@@ -7,14 +7,16 @@ It greets with a tone, answers each client message with its data, and is interru
 
 import asyncio
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy
 from aiohttp import web
 from loguru import logger
-from pipecat.frames.frames import TTSAudioRawFrame
+from pipecat.frames.frames import InputAudioRawFrame, OutputAudioRawFrame, TTSAudioRawFrame
 from pipecat.pipeline.pipeline import Pipeline
 from pipecat.pipeline.worker import PipelineWorker
+from pipecat.processors.frame_processor import FrameProcessor
 from pipecat.transports.base_transport import TransportParams
 from pipecat.transports.smallwebrtc import request_handler as small
 from pipecat.transports.smallwebrtc.transport import SmallWebRTCTransport
@@ -27,6 +29,9 @@ from warp import aio
 
 _RATE = 24000
 _TONE = (12000 * numpy.sin(numpy.arange(20 * _RATE) * 2 * numpy.pi * 440 / _RATE)).astype("int16")
+
+logger.remove()
+logger.add(sys.stderr, level="ERROR")
 
 
 async def _bot(transport: Any, mode: str) -> None:
@@ -51,6 +56,22 @@ async def _bot(transport: Any, mode: str) -> None:
     worker.rtvi.add_event_handler("on_client_message", answer)
     transport.add_event_handler("on_client_disconnected", leave)
     await runner.add_workers(worker)
+    await runner.run()
+
+
+class _Echo(FrameProcessor):
+    async def process_frame(self, frame: Any, direction: Any) -> None:
+        await super().process_frame(frame, direction)
+        if isinstance(frame, InputAudioRawFrame):
+            frame = OutputAudioRawFrame(frame.audio, frame.sample_rate, frame.num_channels)
+        await self.push_frame(frame, direction)
+
+
+async def echo(make_transport: Callable[[TransportParams], Any]) -> None:
+    """The bot of `warp bench pipecat_calls`, which plays back what it hears."""
+    transport, runner = make_transport(_params()), WorkerRunner(handle_sigint=False)
+    pipeline = Pipeline([transport.input(), _Echo(), transport.output()])
+    await runner.add_workers(PipelineWorker(pipeline))
     await runner.run()
 
 
@@ -102,7 +123,5 @@ async def _make_app(host: str, number: int) -> web.Application:
 
 
 if __name__ == "__main__":
-    logger.remove()
-    logger.add(sys.stderr, level="ERROR")
     address = sys.argv[1], int(sys.argv[2])
     web.run_app(_make_app(*address), host=address[0], port=address[1])

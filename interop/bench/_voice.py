@@ -2,12 +2,15 @@
 
 `backend PORT LEAD` sends LEAD frames of silence and then echoes the client's, so it speaks at the
 client's rate but ahead of time, as a speech model does. `aiortc PORT URL` does a transceiver's work
-on audio: it passes each frame to the backend at URL, and paces what comes back.
+on audio: it passes each frame to the backend at URL, and paces what comes back. `flat PORT URL`
+does the same with no more than it takes.
 """
 
 import asyncio
+import itertools
 import json
 import sys
+from collections import deque
 from fractions import Fraction
 from typing import Any
 
@@ -15,6 +18,8 @@ import picows
 from aiohttp import web
 
 from instant_connect.fleet.protocol import AUDIO, INPUT, Input, Output
+from interop.bench import _flat
+from warp.rtp.packet import HEADER, VERSION
 
 _SILENCE = b"\xf8\xff\xfe"
 _FRAME, _LIVE = bytes([Output.FRAME]), int(Input.LIVE)
@@ -127,9 +132,51 @@ def aiortc(backend_url: str) -> web.Application:
     return app
 
 
+class _FlatSpeech(picows.WSListener):
+    def __init__(self, send: _flat.Take) -> None:
+        self._send = send
+        self._frames: deque[bytes] = deque()
+        self._count = 0
+
+    def on_ws_frame(self, transport: picows.WSTransport, frame: picows.WSFrame) -> None:
+        self._frames.append(frame.get_payload_as_bytes()[1:])
+
+    def play(self) -> None:
+        if self._frames:
+            self._count = count = self._count + 1
+            header = HEADER.pack(VERSION, 111, count & 0xFFFF, count * 960, 1)
+            self._send(header + self._frames.popleft())
+
+
+async def flat(port: int, backend_url: str) -> None:
+    """Each call plays in one of twenty slots, which come round every 20 ms."""
+    slots: list[list[_FlatSpeech]] = [[] for _ in range(20)]
+    next_slot, loop = itertools.cycle(slots), asyncio.get_running_loop()
+
+    async def connect(send: _flat.Take) -> _flat.Take:
+        next(next_slot).append(speech := _FlatSpeech(send))
+        socket, _ = await picows.ws_connect(
+            lambda: speech, backend_url, extra_headers={_SUBPROTOCOL: AUDIO}
+        )
+        header = INPUT.pack(_LIVE, 0, 0)
+        return lambda packet: socket.send(_BINARY, header + packet[12:])
+
+    def tick(number: int, start: float) -> None:
+        while start + number / 1000 <= loop.time():
+            for speech in slots[number % len(slots)]:
+                speech.play()
+            number += 1
+        loop.call_at(start + number / 1000, tick, number, start)
+
+    tick(0, loop.time())
+    await _flat.serve(connect, port)
+
+
 if __name__ == "__main__":
     kind, port, argument = sys.argv[1:]
     if kind == "backend":
         asyncio.run(backend(int(port), int(argument)))
+    elif kind == "flat":
+        asyncio.run(flat(int(port), argument))
     else:
         web.run_app(aiortc(argument), host="127.0.0.1", port=int(port), access_log=None)

@@ -9,23 +9,15 @@ import asyncio
 import statistics
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
-from typing import Any
+from contextlib import ExitStack
 
-from aiohttp import web
-
-from instant_connect import Server, ServerCall, signalling_app
-from interop.bench import Result
+from interop.bench import Result, _flat
+from interop.bench._flat import FLAT
 from interop.bench._fleet import frame
 from interop.bench._load import paced_load, spare_core
-from interop.bench._processes import LOOPBACK, SERVE, Process, start_server
-from warp import aio
-from warp.aio._net.inlet import Inlet
-from warp.rtp.flow import RTCP_TYPES
-from warp.wire import Address
+from interop.bench._processes import SERVE, Process, start_server
 
 CALLS = 60
-FLAT = "a flat asyncio loop on pylibsrtp"
 SERVERS = {"ours": SERVE, FLAT: (sys.executable, "-u", "-m", __spec__.name)}
 
 
@@ -51,42 +43,9 @@ async def _turn(server: Process, url: str) -> float:
         return float((await load.measure(server, seconds=1))["cpu_us_per_frame"])
 
 
-class _FlatPort(aio.Port):
-    """Our stack sets up the calls and keeps them alive, but sees none of their RTP."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.srtp: dict[Address, tuple[Any, Any]] = {}
-
-    def _read(self, inlet: Inlet, local: Address, deliver: object) -> None:
-        sock = inlet.socket
-        with suppress(BlockingIOError):
-            while True:
-                data, remote = sock.recvfrom(2048)
-                if data[0] > 127 and data[1] not in RTCP_TYPES and (srtp := self.srtp.get(remote)):
-                    sock.sendto(srtp[1].protect(srtp[0].unprotect(data)), remote)
-                else:
-                    self.deliver(data, remote, local)
-                if not inlet.readable(0):
-                    break
-
-
-async def _serve_flat() -> None:
-    async def answer(call: ServerCall) -> None:
-        await call.connected()
-        flow, path = call.session._flow, call.session.transport.path
-        assert path and flow.has_keys
-        port.srtp[path.remote] = flow._inbound, flow._outbound
-        await call.wait_closed()
-        del port.srtp[path.remote]
-
-    async with await _FlatPort.open([LOOPBACK]) as port, Server(port, answer) as server:
-        runner = web.AppRunner(signalling_app(server, rate_limit=None))
-        await runner.setup()
-        await web.TCPSite(runner, LOOPBACK, 0).start()
-        print(f"Serving http://{LOOPBACK}:{runner.addresses[0][1]}/ ")
-        await asyncio.Future()
+async def _send_back(send: _flat.Take) -> _flat.Take:
+    return send
 
 
 if __name__ == "__main__":
-    asyncio.run(_serve_flat())
+    asyncio.run(_flat.serve(_send_back))

@@ -18,6 +18,7 @@ import warp
 from interop.bench import Result
 from interop.bench._processes import LOOPBACK, Process, free_port
 from interop.bench._speech import TEXTS, VOICES, encode, speak
+from interop.bench._stacks import aiortc_name
 from interop.bench.sessions import compare
 from warp.aio import Call
 from warp.audio import Audio
@@ -38,7 +39,7 @@ async def _ours(port: int) -> None:
         async def answer(offer: str) -> str:
             return listener.answer(offer)[0]
 
-        await _signal(answer, port)
+        await serve_offers(answer, port)
         await listener.serve(_echo)
 
 
@@ -56,11 +57,11 @@ async def _aiortc(port: int) -> None:
         await connection.setLocalDescription()
         return connection.localDescription.sdp
 
-    await _signal(answer, port)
+    await serve_offers(answer, port)
     await asyncio.Event().wait()
 
 
-async def _signal(answer: Callable[[str], Awaitable[str]], port: int) -> None:
+async def serve_offers(answer: Callable[[str], Awaitable[str]], port: int) -> None:
     async def post(request: web.Request) -> web.Response:
         return web.Response(status=201, text=await answer(await request.text()))
 
@@ -71,16 +72,21 @@ async def _signal(answer: Callable[[str], Awaitable[str]], port: int) -> None:
     print("Running on", port, flush=True)
 
 
-def _start(name: str, stack: ExitStack) -> tuple[Process, str]:
+def start(module: str, name: str, stack: ExitStack) -> tuple[Process, str]:
     port = free_port()
-    server = stack.enter_context(Process([sys.executable, "-m", __name__, name, port]))
+    server = stack.enter_context(Process([sys.executable, "-m", module, name, port]))
     server.expect("Running on")
     return server, f"{LOOPBACK}:{port}"
 
 
+def speech() -> list[bytes]:
+    return encode(speak(TEXTS[0], VOICES[0], _FORMAT), _FORMAT)
+
+
 def run(quick: bool) -> Result:
-    frames = encode(speak(TEXTS[0], VOICES[0], _FORMAT), _FORMAT)
-    return compare(partial(_start, "ours"), partial(_start, "aiortc"), quick, frames, first=3)
+    stacks = {"ours": "ours", aiortc_name(): "aiortc"}
+    servers = {name: partial(start, __name__, stack) for name, stack in stacks.items()}
+    return compare(servers, quick, speech(), first=3)
 
 
 if __name__ == "__main__":

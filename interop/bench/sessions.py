@@ -6,6 +6,7 @@ time; `spread` has the most at which all were, and at which any was.
 
 Each call sends and receives a frame every 20 ms, and neither side decodes.
 Both pass every frame to the same backend and back, one WebSocket message each, with one library.
+A full run adds the floor: the same system calls and SRTP in a flat asyncio loop.
 
 Lateness is taken outside both, from the kernel's arrival times at the client, against each call's
 own best-fitting 20 ms grid. A frame that does not come is late. So it needs an idle machine: on a
@@ -13,19 +14,21 @@ busy one neither server passes a step, and only `cpu_us_per_frame` says anything
 """
 
 import asyncio
-import importlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import aiohttp
 
 from interop.bench import Result
+from interop.bench._flat import FLAT
 from interop.bench._fleet import VOICE, Deployment, frame
 from interop.bench._load import SHARE_ON_TIME, paced_load, spare_core
 from interop.bench._processes import LOOPBACK, Process, free_port
+from interop.bench._stacks import aiortc_name
 from warp import aio
 
 TRIES = 3
@@ -51,8 +54,14 @@ class Ramp:
         """The most calls at which that many tries were on time."""
         return max((calls for calls in self.tries if self.on_time(calls) >= tries), default=0)
 
+    @property
+    def calls(self) -> int:
+        """The most calls at which the median try was on time."""
+        return self.most(TRIES // 2 + 1)
+
     def report(self) -> dict[str, Any]:
         return {
+            "calls": self.calls,
             "spread": {"every try": self.most(TRIES), "any try": self.most(1)},
             "ended": self.ended,
             **{
@@ -103,24 +112,29 @@ def _transceiver(stack: ExitStack) -> tuple[Process, str]:
     return server, fleet.signalling[0]
 
 
-def _aiortc(stack: ExitStack) -> tuple[Process, str]:
+def _rival(kind: str, stack: ExitStack) -> tuple[Process, str]:
     fleet, port = stack.enter_context(Deployment({})), free_port()
     fleet.start_backend(lead=_LEAD)
-    server = fleet.start(*VOICE, "aiortc", port, fleet.sections["backends"]["primary"])
-    server.expect("Running on")
+    server = fleet.start(*VOICE, kind, port, fleet.sections["backends"]["primary"])
+    server.expect("Running on|Serving")
     return server, f"{LOOPBACK}:{port}"
 
 
 def run(quick: bool) -> Result:
-    return compare(_transceiver, _aiortc, quick, [frame(0)], first=10)
+    servers: dict[str, Start] = {"ours": _transceiver, aiortc_name(): partial(_rival, "aiortc")}
+    if not quick:
+        servers[FLAT] = partial(_rival, "flat")
+    return compare(servers, quick, [frame(0)], first=10)
 
 
-def compare(ours: Start, aiortc: Start, quick: bool, frames: Sequence[bytes], first: int) -> Result:
-    """Each caller sends `frames` over and over. The ramp starts at `first` calls."""
-    version = importlib.import_module("aiortc").__version__
+def compare(
+    servers: Mapping[str, Start], quick: bool, frames: Sequence[bytes], first: int
+) -> Result:
+    """The first server is ours and the second the baseline. Each caller sends `frames` over and
+    over. The ramp starts at `first` calls."""
     ramps = {}
     with spare_core() as core:
-        for name, start in ("ours", ours), ("aiortc", aiortc):
+        for name, start in servers.items():
             with ExitStack() as stack:
                 server, address = start(stack)
                 server.pin(core)
@@ -128,11 +142,12 @@ def compare(ours: Start, aiortc: Start, quick: bool, frames: Sequence[bytes], fi
                 ramps[name] = asyncio.run(_ramp(server, address, frames, first, *plan))
             if ramps[name].ended != _FELL_BEHIND:
                 print(f"{name}: the ramp ended early: {ramps[name].ended}", file=sys.stderr)
+    ours, baseline, *_ = ramps
     return Result(
         unit="calls per core",
-        ours=ramps["ours"].most(TRIES // 2 + 1),
-        baseline=ramps["aiortc"].most(TRIES // 2 + 1),
-        baseline_name=f"aiortc {version}",
+        ours=ramps[ours].calls,
+        baseline=ramps[baseline].calls,
+        baseline_name=baseline,
         higher_is_better=True,
         details={name: ramp.report() for name, ramp in ramps.items()},
     )
