@@ -25,7 +25,8 @@ class Pacer:
 
     def resume(self, now: float) -> None:
         """End a pause, in which there was no frame to send or the track refused it."""
-        self.due = max(self.due, now)
+        if self.due < now:
+            self.due = now
 
     def is_stalled(self, now: float) -> bool:
         """Whether the next frame is so late that the schedule will restart from it."""

@@ -5,15 +5,16 @@ import logging
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from instant_connect.backend.channels import BackendChannels
 from instant_connect.backend.feed import PacketFeed, Readers
 from instant_connect.backend.handover import Handover, Stage
 from instant_connect.backend.link import TransceiverLink
 from instant_connect.backend.track import OPUS, BackendTrack
-from instant_connect.fleet import protocol
+from instant_connect.fleet import protocol, websocket
+from instant_connect.fleet.link_socket import FAILURE, NORMAL, LinkSocket
 from instant_connect.fleet.protocol import Event, Input, OpenChannel, Role
-from instant_connect.fleet.websocket import FAILURE, NORMAL, LinkSocket
 from warp.aio import AnyCall, AnyChannel, CallEnded
 from warp.aio.lifetime import APPLICATION_ERROR, BaseCall, undelivered_reason
 from warp.aio.streams import MAX_UNREAD_PACKETS
@@ -41,7 +42,7 @@ log = logging.getLogger(__name__)
 class BackendCall(BaseCall, AnyCall):
     """A call behind a transceiver. A `Backend` makes it, and `warp.AnyCall` describes it."""
 
-    def __init__(self, link: str, audio_url: str | None, on_start: Callable[[], None]) -> None:
+    def __init__(self, link: str, accept: protocol.Accept, on_start: Callable[[], None]) -> None:
         super().__init__("")
         self.link = link
         """Names this backend's part in the call."""
@@ -52,7 +53,7 @@ class BackendCall(BaseCall, AnyCall):
             LinkSocket(protocol.AUDIO, self._take_audio, lambda: True, self._on_socket_change),
         )
         self._started = False
-        self._audio_url = audio_url
+        self._accept = accept
         self._on_start = on_start
         self._features = Features(False, False, None, None, False)
         self._reason: Reason | None = None
@@ -274,7 +275,8 @@ class BackendCall(BaseCall, AnyCall):
         self._started = True
         if self.role == "standby":
             self._handover.stage = Stage.WARMING
-        self._link.send(protocol.Accept(self._audio_url, live=True, revision=protocol.REVISION))
+        peer = websocket.address_of(self._link.events, peer=True)
+        self._link.send(replace(self._accept, peer=peer))
         self._on_start()
 
     def _take_audio(self, data: bytes | None) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from instant_connect.fleet import protocol
-from instant_connect.fleet.websocket import LinkSocket
+from instant_connect.fleet.link_socket import LinkSocket
 
 
 @dataclass(slots=True)

@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import logging
+import secrets
 import signal
 import ssl as tls
 from collections.abc import Awaitable, Callable
@@ -15,7 +16,8 @@ from yarl import URL
 
 from instant_connect.backend.call import BackendCall
 from instant_connect.fleet import protocol, websocket
-from instant_connect.fleet.websocket import LinkSocket
+from instant_connect.fleet.link_socket import NORMAL, LinkSocket
+from instant_connect.fleet.shared_audio import SharedAudio
 from warp._admission.call_counter import CallCounter
 from warp.aio.group import CallGroup
 from warp.aio.lifetime import INTERRUPTED
@@ -53,7 +55,8 @@ class Backend:
         """The address that it listens on, with the real port if 0 was given."""
         self._application = application
         self._token = token
-        self._audio_url = audio_url
+        self._accept = protocol.Accept(audio_url, True, protocol.REVISION, secrets.token_hex(12))
+        self._shared: set[SharedAudio] = set()
         self._ssl = ssl
         self._max_calls = max_calls
         self._draining = False
@@ -93,7 +96,11 @@ class Backend:
             self._server.close()
         for link in self._links.keys() - self.calls.keys():
             self._links[link].abort(INTERRUPTED)
-        await self._group.close()
+        try:
+            await self._group.close()
+        finally:
+            for shared in list(self._shared):
+                shared.socket.abort(NORMAL)
 
     def _on_request(self, request: WSUpgradeRequest) -> WSUpgradeResponseWithListener:
         url = URL(request.path.decode(errors="replace"))
@@ -107,16 +114,28 @@ class Backend:
         given = url.query.get("token", "").encode(errors="replace")
         if self._token and not hmac.compare_digest(given, self._token.encode()):
             return _refuse(HTTPStatus.UNAUTHORIZED, "the token is missing or wrong")
+        if protocol.SHARED_AUDIO in offered:
+            if url.query.get("shared") != self._accept.shared_audio:
+                return _refuse(HTTPStatus.NOT_FOUND, "that socket is for another process")
+            self._shared.add(shared := SharedAudio(self._forget_shared, self._find_audio))
+            return _upgrade(shared.socket)
         if protocol.AUDIO in offered:
-            if (call := self._links.get(link)) and not call._link.audio.opened:
-                return _upgrade(protocol.AUDIO, call._link.audio)
+            if (audio := self._find_audio(link)) and audio.wire is None:
+                return _upgrade(audio)
             return _refuse(HTTPStatus.NOT_FOUND, "no event socket here waits for that link")
         if protocol.EVENTS not in offered or not link or link in self._links:
             return _refuse(HTTPStatus.BAD_REQUEST, "this is a backend, for a transceiver to call")
         if self._draining or len(self._links) >= self._max_calls:
             why = "draining" if self._draining else f"it has its {self._max_calls} calls"
             return _refuse(HTTPStatus.SERVICE_UNAVAILABLE, why)
-        return _upgrade(protocol.EVENTS, self._expect(link)._link.events)
+        return _upgrade(self._expect(link)._link.events)
+
+    def _find_audio(self, link: str) -> LinkSocket | None:
+        return self._links[link]._link.audio if link in self._links else None
+
+    def _forget_shared(self, shared: SharedAudio) -> None:
+        if shared.socket.finished:
+            self._shared.discard(shared)
 
     def _expect(self, link: str) -> BackendCall:
         def start() -> None:
@@ -128,7 +147,7 @@ class Backend:
             timer.cancel()
             del self._links[link]
 
-        call = self._links[link] = BackendCall(link, self._audio_url, start)
+        call = self._links[link] = BackendCall(link, self._accept, start)
         timer = asyncio.get_running_loop().call_later(START_TIMEOUT, call.abort)
         call.add_close_callback(forget)
         return call
@@ -145,9 +164,9 @@ async def _terminated() -> None:
         await stop.wait()
 
 
-def _upgrade(subprotocol: str, socket: LinkSocket) -> WSUpgradeResponseWithListener:
-    response = WSUpgradeResponse.create_101_response({_SUBPROTOCOL: subprotocol})
-    return WSUpgradeResponseWithListener(response, socket)
+def _upgrade(socket: LinkSocket) -> WSUpgradeResponseWithListener:
+    response = WSUpgradeResponse.create_101_response({_SUBPROTOCOL: socket.subprotocol})
+    return WSUpgradeResponseWithListener(response, websocket.WebSocket(socket))
 
 
 def _refuse(status: HTTPStatus, text: str) -> WSUpgradeResponseWithListener:

@@ -2,7 +2,7 @@
 
 On the event socket a transceiver sends `Event`s and a backend `Command`s. Each is a JSON object
 whose members are the fields of its class. On the audio socket the first byte is an `Input` or an
-`Output`.
+`Output`. A shared audio socket carries those messages of many links, each in a `Record`.
 """
 
 import base64
@@ -18,12 +18,15 @@ from warp.wire import DecodeError
 
 EVENTS = "warp-events.v1"
 AUDIO = "warp-audio.v1"
+SHARED_AUDIO = "warp-shared-audio.v1"
 """The WebSocket subprotocols, which carry the version."""
-REVISION = 3
+REVISION = 4
 """What `start` and `accept` say of their senders. Each revision adds to the last."""
 
 MAX_EVENT = 2 << 20
 """Room for the largest data-channel message, even if JSON escapes every character."""
+MAX_MESSAGE = {EVENTS: MAX_EVENT, AUDIO: 64 << 10, SHARED_AUDIO: 128 << 10}
+"""The largest WebSocket message, by subprotocol."""
 MAX_FRAME = 1100
 """An Opus packet that fits in a datagram with RTP's and SRTP's additions."""
 MAX_MARK = 128
@@ -31,6 +34,8 @@ MAX_STATE = 1 << 16
 
 INPUT = struct.Struct("!BHI")
 """Before a frame from the client: its kind, RTP sequence number and RTP timestamp."""
+RECORD = struct.Struct("!QBH")
+"""Before each record on a shared socket: its stream's number, its kind and its body's length."""
 
 Role = Literal["primary", "standby", "shadow"]
 
@@ -52,6 +57,15 @@ class Output(IntEnum):
     CLEAR = 4
     MARK = 5
     KEPT_FRAME = 6
+
+
+class Record(IntEnum):
+    """The kind of a record on a shared audio socket."""
+
+    AUDIO = 0
+    OPEN = 1
+    CREDIT = 2
+    CLOSE = 3
 
 
 @dataclass(slots=True)
@@ -170,6 +184,10 @@ class Accept:
     audio_url: str | None = None
     live: bool = False
     revision: int = 2
+    shared_audio: str | None = None
+    """Names the backend's process, if that takes a shared audio socket."""
+    peer: str | None = None
+    """The `IP:PORT` from which the backend sees the event socket come."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,12 +8,13 @@ import asyncio
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from instant_connect.fleet import protocol
 from instant_connect.fleet.backlog import Allowance
 from instant_connect.fleet.protocol import Command, HandOver, HangUp, Input, Role
 from instant_connect.server.calls import ServerCall
+from instant_connect.transceiver.audio_pool import AudioPool
 from instant_connect.transceiver.handover import Handover, HandoverFailed
 from instant_connect.transceiver.link import CLOSE_TIMEOUT, LINGER, BackendLink, LinkState
 from instant_connect.transceiver.metrics import TransceiverMetrics
@@ -47,6 +48,7 @@ class Shared:
     metrics: TransceiverMetrics
     allowance: Allowance
     backends: Callable[[], Mapping[str, str]]
+    audio_pool: AudioPool = field(default_factory=AudioPool)
 
 
 class Bridge:
@@ -190,7 +192,7 @@ class Bridge:
 
     async def _run_link(self, link: BackendLink, url: str) -> None:
         self._running.add(link)
-        await link.run(url, audio=self._track is not None)
+        await link.run(url, self._track is not None, self._shared.audio_pool)
         self._running.discard(link)
         self._links = [other for other in self._links if other is not link]
         if link is not self._live:

@@ -1,6 +1,6 @@
-"""One call's two WebSockets to one backend. Nothing that a caller uses here waits for the network.
+"""One call's two sockets to one backend. Nothing that a caller uses here waits for the network.
 
-Each call has its own connections, so a backend that stops reading fills only that call's queues.
+Each has its own flow control, so a backend that stops reading fills only that call's queues.
 
     DIALLING --accept--> ACCEPTED --the audio socket--> OPEN
     any of those --`finish`, or the backend closes--> CLOSING --> CLOSED
@@ -21,8 +21,9 @@ from typing import Protocol
 import picows
 from yarl import URL
 
-from instant_connect.fleet import protocol
+from instant_connect.fleet import protocol, websocket
 from instant_connect.fleet.backlog import Allowance, Backlog
+from instant_connect.fleet.link_socket import CLEAN, FAILURE, NORMAL, LinkSocket
 from instant_connect.fleet.protocol import (
     Accept,
     Command,
@@ -37,7 +38,7 @@ from instant_connect.fleet.protocol import (
     Role,
     Unread,
 )
-from instant_connect.fleet.websocket import CLEAN, FAILURE, NORMAL, LinkSocket
+from instant_connect.transceiver.audio_pool import AudioPool
 from instant_connect.transceiver.metrics import TransceiverMetrics
 from instant_connect.transceiver.playout import MAX_QUEUED, Playout, Source
 from warp._admission import shortage
@@ -240,12 +241,12 @@ class BackendLink:
             self._events.close()
             self._audio.close()
 
-    async def run(self, url: str, audio: bool) -> None:
+    async def run(self, url: str, audio: bool, pool: AudioPool) -> None:
         """Returns when the link has closed, for whatever reason."""
         try:
             with self._metrics.links.labels(self.backend).track_inprogress():
                 async with asyncio.timeout(CONNECT_TIMEOUT) as self._lifetime:
-                    await self._converse(URL(url), audio)
+                    await self._converse(URL(url), audio, pool)
         except (picows.WSError, OSError, ValueError) as error:
             why, self._lifetime = self._explain(error), None
             self._fail(why)
@@ -259,15 +260,14 @@ class BackendLink:
             self.end_output()
             self._changed.notify()
 
-    async def _converse(self, url: URL, audio: bool) -> None:
-        await self._events.connect(url.update_query(link=self.id))
+    async def _converse(self, url: URL, audio: bool, pool: AudioPool) -> None:
+        await websocket.connect(self._events, url.update_query(link=self.id))
         await self.until(lambda: self.state is not LinkState.DIALLING or self._events.finished)
         if self.state is LinkState.DIALLING:
             self._fail("its first event was not accept")
         if self.state is LinkState.ACCEPTED and audio:
-            url = URL(self._accept.audio_url) if self._accept.audio_url else url
             try:
-                await self._audio.connect(url.update_query(link=self.id))
+                await self._connect_audio(URL(self._accept.audio_url or url), pool)
             except (picows.WSError, OSError):
                 if not self._events.disconnected:  # Otherwise the backend has already hung up.
                     raise
@@ -282,6 +282,17 @@ class BackendLink:
         if self.state is LinkState.OPEN:  # A farewell may still be on its way by the other socket.
             self.state = LinkState.CLOSING
             await self.output_ended(CLOSE_TIMEOUT)
+
+    async def _connect_audio(self, url: URL, pool: AudioPool) -> None:
+        """A shared socket outlives any one call, and a proxy that limits the age of connections
+        would cut off new calls with it. So it is used only where the backend sees our address."""
+        accept, audio = self._accept, self._audio
+        direct = accept.peer and accept.peer == websocket.address_of(self._events, peer=False)
+        if accept.shared_audio and direct:
+            await pool.join(url.update_query(shared=accept.shared_audio), self.id, audio)
+            await self.until(lambda: audio.opened or audio.disconnected)
+        else:
+            await websocket.connect(audio, url.update_query(link=self.id))
 
     def _explain(self, error: Exception) -> str:
         """An exception's text can hold the URL, and that a secret."""

@@ -19,8 +19,9 @@ from interop.bench._fleet import FRAME_TIME
 from interop.bench._processes import LOOPBACK, Process
 from warp import aio, dtls
 from warp.ice import make_candidate
+from warp.rtp.flow import RTCP_TYPES
 from warp.session import Session
-from warp.wire import Kind, classify
+from warp.wire import FIRST_SRTP
 
 ON_TIME = 0.010
 SHARE_ON_TIME = 0.99
@@ -51,11 +52,9 @@ class _Caller:
         self._frames = frames
 
     def tick(self) -> None:
-        session = self.call.session
         self._ticks += 1
-        if self._ticks % _READ_EVERY == 0 or not session.transport.connected:
+        if self._ticks % _READ_EVERY == 0 or not self.call._verified:
             self.read()
-            self.call.port.wake(session)
         self._track.send(self._frames[self._ticks % len(self._frames)], samples=960)
 
     def read(self) -> None:
@@ -64,7 +63,7 @@ class _Caller:
                 data, stamps, _, source = self.udp.recvmsg(2048, 64)
             except OSError:
                 break
-            if classify(data) is Kind.RTP:
+            if data >= FIRST_SRTP and data[1] not in RTCP_TYPES:
                 seconds, microseconds = _TIMEVAL.unpack(stamps[0][2])
                 self.arrivals.append(seconds + microseconds / 1e6)
             else:

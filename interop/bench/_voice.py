@@ -1,9 +1,11 @@
 """Servers that the fleet's benchmarks start: `python -m interop.bench._voice KIND PORT ARGUMENT`.
 
 `backend PORT LEAD` sends LEAD frames of silence and then echoes the client's, so it speaks at the
-client's rate but ahead of time, as a speech model does. `aiortc PORT URL` does a transceiver's work
-on audio: it passes each frame to the backend at URL, and paces what comes back. `flat PORT URL`
-does the same with no more than it takes.
+client's rate but ahead of time, as a speech model does.
+
+The others take the backend's URL, and do a transceiver's work on audio: they pass each frame to the
+backend, and pace what comes back. `aiortc` opens a WebSocket for each call, and `aiortc-shared` one
+for all calls. `flat` shares one too, and does no more than the work takes.
 """
 
 import asyncio
@@ -11,15 +13,23 @@ import itertools
 import json
 import sys
 from collections import deque
+from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import picows
 from aiohttp import web
+from yarl import URL
 
-from instant_connect.fleet.protocol import AUDIO, INPUT, Input, Output
+from instant_connect.fleet import websocket
+from instant_connect.fleet.link_socket import LinkSocket, Write
+from instant_connect.fleet.protocol import AUDIO, INPUT, SHARED_AUDIO, Input, Output
+from instant_connect.fleet.shared_audio import SharedAudio
+from instant_connect.transceiver.audio_pool import AudioPool
 from interop.bench import _flat
 from warp.rtp.packet import HEADER, VERSION
+from warp.wire import format_address
 
 _SILENCE = b"\xf8\xff\xfe"
 _FRAME, _LIVE = bytes([Output.FRAME]), int(Input.LIVE)
@@ -27,68 +37,91 @@ _BINARY = picows.WSMsgType.BINARY
 _SUBPROTOCOL = "Sec-WebSocket-Protocol"
 
 
-class _Backend(picows.WSListener):
-    """One socket. It must cost less than the transceiver, since it shares a core with the load."""
+class _Echo:
+    """One call's audio. It must cost less than the transceiver, since it shares the load's core."""
 
     def __init__(self, lead: int) -> None:
         self._unsent = lead
+        self.socket = LinkSocket(AUDIO, self._take, lambda: True, lambda: None)
 
-    def on_ws_frame(self, transport: picows.WSTransport, frame: picows.WSFrame) -> None:
-        data = frame.get_payload_as_bytes()
-        if frame.msg_type is _BINARY and data[0] == _LIVE:
+    def _take(self, data: bytes | None) -> None:
+        if data and data[0] == _LIVE:
             while self._unsent:
-                transport.send(_BINARY, _FRAME + _SILENCE)
+                self.socket.send(_FRAME + _SILENCE)
                 self._unsent -= 1
-            transport.send(_BINARY, _FRAME + data[INPUT.size :])
-        elif frame.msg_type is picows.WSMsgType.TEXT:
-            if reply := _reply(json.loads(data)):
+            self.socket.send(_FRAME + data[INPUT.size :])
+
+
+class _Events(picows.WSListener):
+    def on_ws_frame(self, transport: picows.WSTransport, frame: picows.WSFrame) -> None:
+        if frame.msg_type is picows.WSMsgType.TEXT:
+            peer = format_address(transport.underlying_transport.get_extra_info("peername"))
+            if reply := _reply(json.loads(frame.get_payload_as_bytes()), peer):
                 transport.send(picows.WSMsgType.TEXT, json.dumps(reply).encode())
         elif frame.msg_type is picows.WSMsgType.CLOSE:
             transport.send_close(picows.WSCloseCode.OK)
             transport.disconnect()
 
 
-def _reply(event: dict[str, Any]) -> dict[str, Any] | None:
+def _reply(event: dict[str, Any], peer: str) -> dict[str, Any] | None:
     hello = event | {"type": "message", "text": "hello", "early": True}
-    replies: dict[str, dict[str, Any]] = {"start": {"type": "accept"}, "channel": hello}
+    accept = {"type": "accept", "shared_audio": "only", "peer": peer}
+    replies: dict[str, dict[str, Any]] = {"start": accept, "channel": hello}
     return event if event["type"] == "message" else replies.get(event["type"])
 
 
 async def backend(port: int, lead: int) -> None:
     def accept(request: picows.WSUpgradeRequest) -> picows.WSUpgradeResponseWithListener:
-        chosen = {_SUBPROTOCOL: request.headers[_SUBPROTOCOL]}
-        response = picows.WSUpgradeResponse.create_101_response(chosen)
-        return picows.WSUpgradeResponseWithListener(response, _Backend(lead))
+        chosen = request.headers[_SUBPROTOCOL]
+        listener: picows.WSListener = _Events()
+        if chosen == AUDIO:
+            listener = websocket.WebSocket(_Echo(lead).socket)
+        elif chosen == SHARED_AUDIO:
+            shared = SharedAudio(lambda _: None, lambda _: _Echo(lead).socket)
+            listener = websocket.WebSocket(shared.socket)
+        response = picows.WSUpgradeResponse.create_101_response({_SUBPROTOCOL: chosen})
+        return picows.WSUpgradeResponseWithListener(response, listener)
 
     server = await picows.ws_create_server(accept, "127.0.0.1", port)
     print("Running on", port)
     await server.serve_forever()
 
 
+class _Speech(picows.WSListener):
+    def __init__(self, take: Callable[[bytes], None]) -> None:
+        self._take = take
+
+    def on_ws_frame(self, transport: picows.WSTransport, frame: picows.WSFrame) -> None:
+        if frame.msg_type is _BINARY:
+            self._take(frame.get_payload_as_bytes())
+
+
+async def _dial(url: str, pool: AudioPool | None, take: Callable[[Any], None]) -> Write:
+    """Open one call's audio to the backend, and return what sends on it."""
+    if pool:
+        await pool.join(URL(url), "", audio := LinkSocket(AUDIO, take, lambda: True, lambda: None))
+        return audio.send
+    headers = {_SUBPROTOCOL: AUDIO}
+    socket, _ = await picows.ws_connect(lambda: _Speech(take), url, extra_headers=headers)
+    return partial(socket.send, _BINARY)
+
+
 class _Undecoded:
     """Stands in for the queue to aiortc's decoder thread, which it has no option to do without."""
 
-    def __init__(self, backend: picows.WSTransport) -> None:
-        self._backend = backend
+    def __init__(self, send: Write) -> None:
+        self._send = send
 
     def put(self, item: Any) -> None:
         if item:
             frame = item[1]
-            self._backend.send(_BINARY, INPUT.pack(_LIVE, 0, frame.timestamp) + frame.data)
+            self._send(INPUT.pack(_LIVE, 0, frame.timestamp) + frame.data)
 
     def get(self) -> None:
         """Ends the thread."""
 
 
-class _Speech(picows.WSListener):
-    def __init__(self) -> None:
-        self.frames: asyncio.Queue[bytes] = asyncio.Queue()
-
-    def on_ws_frame(self, transport: picows.WSTransport, frame: picows.WSFrame) -> None:
-        self.frames.put_nowait(frame.get_payload_as_bytes()[1:])
-
-
-def aiortc(backend_url: str) -> web.Application:
+def aiortc(backend_url: str, pool: AudioPool | None) -> web.Application:
     import aioice.ice
     import av
     from aiortc import MediaStreamTrack, RTCConfiguration, RTCPeerConnection, RTCSessionDescription
@@ -99,31 +132,31 @@ def aiortc(backend_url: str) -> web.Application:
     class Paced(MediaStreamTrack):
         kind = "audio"
 
-        def __init__(self, speech: _Speech) -> None:
+        def __init__(
+            self,
+        ) -> None:
             super().__init__()
-            self._frames = speech.frames
+            self.messages: asyncio.Queue[bytes] = asyncio.Queue()
             self._count, self._start = 0, 0.0
 
         async def recv(self) -> "av.Packet[Any]":
             now = asyncio.get_running_loop().time
             if self._count:
                 await asyncio.sleep(self._start + self._count * 0.02 - now())
-            packet = av.Packet(await self._frames.get())
+            packet = av.Packet((await self.messages.get())[1:])
             self._start = self._start or now()
             packet.pts, packet.time_base = self._count * 960, time_base
             self._count += 1
             return packet
 
     async def answer(request: web.Request) -> web.Response:
-        connection, speech = RTCPeerConnection(RTCConfiguration(iceServers=[])), _Speech()
-        socket, _ = await picows.ws_connect(
-            lambda: speech, backend_url, extra_headers={_SUBPROTOCOL: AUDIO}
-        )
+        connection, speech = RTCPeerConnection(RTCConfiguration(iceServers=[])), Paced()
+        send = await _dial(backend_url, pool, speech.messages.put_nowait)
         calls.append(connection)
         await connection.setRemoteDescription(RTCSessionDescription(await request.text(), "offer"))
-        connection.addTrack(Paced(speech))
+        connection.addTrack(speech)
         [receiver] = connection.getReceivers()
-        vars(receiver)["_RTCRtpReceiver__decoder_queue"] = _Undecoded(socket)
+        vars(receiver)["_RTCRtpReceiver__decoder_queue"] = _Undecoded(send)
         await connection.setLocalDescription(await connection.createAnswer())
         return web.Response(status=201, text=connection.localDescription.sdp)
 
@@ -132,34 +165,29 @@ def aiortc(backend_url: str) -> web.Application:
     return app
 
 
-class _FlatSpeech(picows.WSListener):
+class _FlatSpeech:
     def __init__(self, send: _flat.Take) -> None:
+        self.messages: deque[bytes] = deque()
         self._send = send
-        self._frames: deque[bytes] = deque()
         self._count = 0
 
-    def on_ws_frame(self, transport: picows.WSTransport, frame: picows.WSFrame) -> None:
-        self._frames.append(frame.get_payload_as_bytes()[1:])
-
     def play(self) -> None:
-        if self._frames:
+        if self.messages:
             self._count = count = self._count + 1
             header = HEADER.pack(VERSION, 111, count & 0xFFFF, count * 960, 1)
-            self._send(header + self._frames.popleft())
+            self._send(header + self.messages.popleft()[1:])
 
 
 async def flat(port: int, backend_url: str) -> None:
     """Each call plays in one of twenty slots, which come round every 20 ms."""
     slots: list[list[_FlatSpeech]] = [[] for _ in range(20)]
-    next_slot, loop = itertools.cycle(slots), asyncio.get_running_loop()
+    next_slot, loop, pool = itertools.cycle(slots), asyncio.get_running_loop(), AudioPool()
 
     async def connect(send: _flat.Take) -> _flat.Take:
         next(next_slot).append(speech := _FlatSpeech(send))
-        socket, _ = await picows.ws_connect(
-            lambda: speech, backend_url, extra_headers={_SUBPROTOCOL: AUDIO}
-        )
+        forward = await _dial(backend_url, pool, speech.messages.append)
         header = INPUT.pack(_LIVE, 0, 0)
-        return lambda packet: socket.send(_BINARY, header + packet[12:])
+        return lambda packet: forward(header + packet[12:])
 
     def tick(number: int, start: float) -> None:
         while start + number / 1000 <= loop.time():
@@ -179,4 +207,5 @@ if __name__ == "__main__":
     elif kind == "flat":
         asyncio.run(flat(int(port), argument))
     else:
-        web.run_app(aiortc(argument), host="127.0.0.1", port=int(port), access_log=None)
+        app = aiortc(argument, AudioPool() if kind == "aiortc-shared" else None)
+        web.run_app(app, host="127.0.0.1", port=int(port), access_log=None)

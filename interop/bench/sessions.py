@@ -5,8 +5,9 @@ three times, and every try is reported. The figure is the most calls at which th
 time; `spread` has the most at which all were, and at which any was.
 
 Each call sends and receives a frame every 20 ms, and neither side decodes.
-Both pass every frame to the same backend and back, one WebSocket message each, with one library.
-A full run adds the floor: the same system calls and SRTP in a flat asyncio loop.
+Both pass every frame to the same backend and back with one WebSocket library. The transceiver's
+calls share a socket, and aiortc's have one each. A full run adds aiortc with the shared socket, and
+the floor: the transceiver's system calls and SRTP in a flat asyncio loop.
 
 Lateness is taken outside both, from the kernel's arrival times at the client, against each call's
 own best-fitting 20 ms grid. A frame that does not come is late. So it needs an idle machine: on a
@@ -123,6 +124,7 @@ def _rival(kind: str, stack: ExitStack) -> tuple[Process, str]:
 def run(quick: bool) -> Result:
     servers: dict[str, Start] = {"ours": _transceiver, aiortc_name(): partial(_rival, "aiortc")}
     if not quick:
+        servers["aiortc with our shared socket"] = partial(_rival, "aiortc-shared")
         servers[FLAT] = partial(_rival, "flat")
     return compare(servers, quick, [frame(0)], first=10)
 

@@ -60,6 +60,12 @@ def client(address, **options):
     return Client(f"http://{address}", **{"audio": True, "hosts": [LOOPBACK], **options})
 
 
+def websocket_of(link_socket):
+    """The picows transport that carries it, whether that is its own or a shared one."""
+    wire = link_socket.wire
+    return (wire._shared.socket.wire if hasattr(wire, "_shared") else wire).transport
+
+
 class Peer:
     """The backend's end of one link. It echoes, and signs each frame with its name. No frame of
     its own may be skipped, so a stall of the machine loses none."""

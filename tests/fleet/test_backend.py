@@ -12,7 +12,15 @@ from instant_connect.fleet import protocol
 from interop.bench._fleet import Talker, frame
 from interop.bench._processes import LOOPBACK, free_port
 from tests import needs
-from tests.fleet.support import behind, client, counter, eventually, request, transceiver
+from tests.fleet.support import (
+    behind,
+    client,
+    counter,
+    eventually,
+    request,
+    transceiver,
+    websocket_of,
+)
 from warp import EarlyMessage, aio
 from warp.testing import virtual
 
@@ -301,7 +309,7 @@ async def test_audio_goes_to_the_backends_own_address_with_its_token():
     ):
         await Talker(await node.call()).hear()
         [call] = backend.calls.values()
-        assert call._link.audio._transport.request.path.startswith(b"/own?")
+        assert websocket_of(call._link.audio).request.path.startswith(b"/own?")
 
 
 @virtual
@@ -310,7 +318,7 @@ async def test_a_lost_transceiver_is_an_error():
         await (await node.call()).channel.receive()
         [call] = node.backends["primary"].calls.values()
         [bridge] = node.service._bridges.values()
-        bridge._links[0]._events._transport.underlying_transport.abort()
+        websocket_of(bridge._links[0]._events).underlying_transport.abort()
         assert (await call.wait_closed()).code == "transceiver-lost"
         assert call.channel.reason.error
         with pytest.raises(aio.CallEnded):
@@ -373,7 +381,7 @@ async def test_a_reply_survives_a_stall_that_an_echo_catches_up_from():
             speaking = asyncio.create_task(hum(call))
             await asyncio.sleep(2)
             [*_, bridge] = node.service._bridges.values()
-            stream = bridge._links[0]._audio._transport.underlying_transport
+            stream = websocket_of(bridge._links[0]._audio).underlying_transport
             stream.pause_reading()
             await asyncio.sleep(2)
             stream.resume_reading()

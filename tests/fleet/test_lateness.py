@@ -26,7 +26,7 @@ def test_every_try_is_reported_and_a_lucky_one_is_not_the_figure():
     shares = {10: [1, 1, 1], 20: [1, 0.5, 0.99], 30: [0.9, 0.9, 1], 40: [0.9, 0.8, 0.7]}
     ramp = Ramp({calls: [{"on_time": share} for share in shares[calls]] for calls in shares})
     report = ramp.report()
-    assert ramp.most(2) == 20
+    assert report.pop("calls") == 20
     assert report.pop("spread") == {"every try": 10, "any try": 30}
     assert report.pop("ended") == "no try was on time"
     assert [one["on_time"] for one in report.values()] == [

@@ -9,9 +9,9 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from instant_connect.fleet import protocol
+from instant_connect.fleet import protocol, websocket
 from instant_connect.fleet.backlog import ASSURED, Allowance, Backlog
-from instant_connect.fleet.websocket import LinkSocket
+from instant_connect.fleet.link_socket import LinkSocket
 from interop.bench._processes import LOOPBACK
 from tests.fleet.support import eventually, serving
 from warp.dtls import Certificate
@@ -33,7 +33,7 @@ async def connected(login="", backlog=None):
     app.router.add_get("/", accept)
     async with serving(app) as address:
         end.socket = LinkSocket(protocol.AUDIO, end.taken.append, lambda: end.room, bool, backlog)
-        await end.socket.connect(URL(f"ws://{login}{address}/"))
+        await websocket.connect(end.socket, URL(f"ws://{login}{address}/"))
         await eventually(lambda: end.server is not None)
         yield end
         end.socket.abort()
@@ -101,4 +101,4 @@ async def test_wss_checks_the_backends_certificate(tmp_path):
     async with await loop.create_server(asyncio.Protocol, LOOPBACK, 0, ssl=context) as server:
         url = URL(f"wss://{LOOPBACK}:{server.sockets[0].getsockname()[1]}/")
         with pytest.raises(ssl.SSLCertVerificationError):
-            await LinkSocket(protocol.AUDIO, print, bool, print).connect(url)
+            await websocket.connect(LinkSocket(protocol.AUDIO, print, bool, print), url)

@@ -4,6 +4,7 @@ import pytest
 
 from tests.calls import Peers
 from warp.events import MediaReceived, ReportsReceived
+from warp.wire import Datagram
 
 OPUS = b"\xf8\xff\xfe"
 ELSEWHERE = ("198.51.100.9", 9)
@@ -35,7 +36,7 @@ class Talk(Peers):
 
 class Driver:
     def __init__(self, talk):
-        self.now, self.send = lambda: talk.now, talk.direct.append
+        self._send_payload = lambda *sent: talk.direct.append(Datagram(talk.now, *sent))
 
 
 @pytest.fixture

@@ -249,7 +249,6 @@ class Streams:
         csrcs: tuple[int, ...],
         level: int | None,
         now: float,
-        *,
         rtx: bool = False,
     ) -> None:
         """Build a packet and send it. `second` is its second byte, with the marker and the payload
@@ -262,7 +261,8 @@ class Streams:
         number = self._transport_sequence + 1 & 0xFFFF
         if section.transport_id:
             elements += element(section.transport_id, number.to_bytes(2))
-        extension = write_block(elements, section.level_id, level)
+        plain = not elements and level is None
+        extension = b"" if plain else write_block(elements, section.level_id, level)
         if extension and len(options) + len(extension) + len(payload) <= _MAX_PAYLOAD:
             first, options = first | EXTENSION, options + extension
             if section.transport_id:
