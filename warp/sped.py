@@ -6,6 +6,7 @@ any DTLS stack. Give it only attributes that MESSAGE-INTEGRITY covers.
 
 import zlib
 from collections.abc import Iterable, Mapping
+from itertools import dropwhile
 
 from warp.stun import HEADER_SIZE, TRAILER_SIZE, Attribute, attribute_size
 from warp.wire import Kind, classify
@@ -40,13 +41,15 @@ class Sped:
     """Tracks the DTLS datagrams that one side has to embed and to acknowledge. The draft calls
     these two lists L1 and L2."""
 
-    __slots__ = ("_acknowledged", "_acks", "_pending", "_turn", "peer_supports")
+    __slots__ = ("_acknowledged", "_acks", "_to_repeat", "_turn", "peer_supports")
 
     def __init__(self) -> None:
         self.peer_supports: bool | None = None
         """Whether the peer has sent a SPED attribute, or None before its first message. A check
         with neither proves little, because the peer may have nothing to send or acknowledge."""
-        self._pending: list[bytes] = []
+        self._to_repeat: list[bytes] = []
+        """The flight, without the datagrams at its start that arrived in order. Unlike `pending`,
+        it keeps one that overtook another until the flight ends."""
         self._acknowledged: set[bytes] = set()
         """The datagrams of the flight that the peer has acknowledged. They are not embedded."""
         self._acks: list[bytes] = []
@@ -59,7 +62,7 @@ class Sped:
         A later datagram stays here, to be sent bare, even if it was acknowledged: BoringSSL
         discards records that arrive before their keys, after SPED has acknowledged them.
         """
-        return tuple(self._pending)
+        return tuple(dropwhile(self._acknowledged.__contains__, self._to_repeat))
 
     @property
     def mid_flight(self) -> bool:
@@ -68,7 +71,7 @@ class Sped:
 
     def set_flight(self, datagrams: Iterable[bytes]) -> None:
         """Replace the flight to embed. Pass an empty one once DTLS knows that it arrived."""
-        self._pending = list(datagrams)
+        self._to_repeat = list(datagrams)
         self._acknowledged.clear()
         self._turn = 0
 
@@ -93,12 +96,8 @@ class Sped:
         """Take an authenticated message's attributes. Returns the datagram for DTLS, if any."""
         if not self.peer_supports:
             self.peer_supports = ACK in attributes or DATA in attributes
-        if self._pending and (value := attributes.get(ACK)):
-            acks = {value[i : i + 4] for i in range(0, len(value), 4)}
-            self._acknowledged.update(each for each in self._pending if _checksum(each) in acks)
-            while self._pending and self._pending[0] in self._acknowledged:
-                del self._pending[0]
-                self._turn = 0
+        if self._to_repeat and (value := attributes.get(ACK)):
+            self._take_acks(value)
         datagram = attributes.get(DATA, b"")
         if classify(datagram) is not Kind.DTLS:
             return None
@@ -111,8 +110,18 @@ class Sped:
         if checksum not in self._acks:
             self._acks = [*self._acks[1 - _MAX_ACKS :], checksum]
 
+    def _take_acks(self, value: bytes) -> None:
+        """Peers list the checksums in the order in which the datagrams first arrived."""
+        unacknowledged = {_checksum(datagram): datagram for datagram in self._to_embed()}
+        for at in range(0, len(value), 4):
+            if datagram := unacknowledged.pop(value[at : at + 4], None):
+                self._acknowledged.add(datagram)
+                if datagram == self._to_repeat[0]:
+                    del self._to_repeat[0]
+                    self._turn = 0
+
     def _to_embed(self) -> list[bytes]:
-        return [datagram for datagram in self._pending if datagram not in self._acknowledged]
+        return [datagram for datagram in self._to_repeat if datagram not in self._acknowledged]
 
 
 def _checksum(datagram: bytes) -> bytes:

@@ -16,7 +16,8 @@ const UNSTATED_LIFETIME = 60;
 const TICKET_STATUS = "Instant-Ticket-Status";
 
 const PROBE_ID = 1022; // Browsers have at least 1,024 streams, and a passive server opens odd ones.
-const PROBE_BURST = { count: 14, ms: 8 };
+const PROBE_LEAD = { count: 5, ms: 1 }; // Browsers slow a longer chain of timers down to 4 ms.
+const PROBE_BURST = { count: 18, ms: 4 };
 const PROBE_TRAIL = { count: 40, ms: 16 };
 const POLL_MS = 250;
 const FLOWING_PACKETS = 5; // In one poll. Comfort noise has fewer.
@@ -284,6 +285,7 @@ class Probes {
         await sleep(ms);
       }
     };
+    await run(PROBE_LEAD);
     await run(PROBE_BURST);
     const greetings = Math.max(received, 1); // What comes after those is taken for a reply.
     await run(PROBE_TRAIL, () => received > greetings);

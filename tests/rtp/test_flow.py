@@ -4,7 +4,6 @@ import pytest
 
 from tests.calls import Peers
 from warp.events import MediaReceived, ReportsReceived
-from warp.wire import Datagram
 
 OPUS = b"\xf8\xff\xfe"
 ELSEWHERE = ("198.51.100.9", 9)
@@ -36,7 +35,7 @@ class Talk(Peers):
 
 class Driver:
     def __init__(self, talk):
-        self._send_payload = lambda *sent: talk.direct.append(Datagram(talk.now, *sent))
+        self.now, self.send = lambda: talk.now, talk.direct.append
 
 
 @pytest.fixture

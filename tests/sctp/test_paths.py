@@ -112,7 +112,7 @@ def test_after_a_loss_a_small_reply_does_not_wait_for_its_timeout():
     pair.b.send(pair.back, "reply")
     pair.run(1)
     assert pair.a.messages == ["reply"]
-    assert pair.a.times[0] - asked == pytest.approx(RTT / 2 + 2 * RTT / 8)
+    assert pair.a.times[0] - asked == pytest.approx(RTT / 2 + 2 * RTT / 12)
 
 
 def test_spare_copies_run_out():
@@ -134,7 +134,7 @@ def test_early_data_goes_again_if_no_sack_follows_the_peers_finished(lost):
     pair.run(RTT - 0.001)
     pair.a.early = False
     pair.run(1)
-    assert pair.b.times == [pytest.approx(RTT / 2 + lost * (RTT * 9 / 8 - 0.001))]
+    assert pair.b.times == [pytest.approx(RTT / 2 + lost * (RTT * 13 / 12 - 0.001))]
     assert lost or len(pair.a.data()) == 1
 
 
@@ -154,4 +154,4 @@ def test_a_dead_path_gets_spare_copies_only_at_its_first_timeout():
     pair = Pair(loss=1)
     pair.a.send(pair.channel(), "hello")
     pair.run(2)
-    assert [time for time, _ in pair.a.data()][5:] == pytest.approx([0.3, 0.6, 1.2])
+    assert [time for time, _ in pair.a.data()][6:] == pytest.approx([0.3, 0.6, 1.2])

@@ -20,7 +20,7 @@ from pylibsrtp import Error, Policy, Session
 
 from warp.rtp.events import RtcpReceived, RtpReceived
 from warp.rtp.repair import ResendCache
-from warp.wire import Address
+from warp.wire import Address, Datagram
 
 MAX_PACKET_SIZE = 1356
 """The largest RTP packet that pylibsrtp protects: its buffer, less its room for a trailer."""
@@ -38,6 +38,8 @@ _PROFILES = {
     0x0007: Policy.SRTP_PROFILE_AEAD_AES_128_GCM,
     0x0008: Policy.SRTP_PROFILE_AEAD_AES_256_GCM,
 }
+_new = tuple.__new__
+"""Makes a named tuple in half the time that its constructor takes."""
 
 Reader = Callable[[bytes, float], Any]
 """Turns a decrypted packet and its arrival time into an event, or into None to drop it."""
@@ -65,7 +67,9 @@ class GrantedPath(Protocol):
 class FlowDriver(Protocol):
     """What can put a datagram on the network at once."""
 
-    def _send_payload(self, source: Address, destination: Address, payload: bytes) -> None: ...
+    now: Callable[[], float]
+
+    def send(self, datagram: Datagram) -> None: ...
     def _send_batch(self, local: Address, remote: Address, payloads: list[bytes]) -> None: ...
 
 
@@ -150,7 +154,7 @@ class MediaFlow:
         if (path := self.path) and (driver := self.driver) and not self._queue:
             self.packets_sent += 1
             self.bytes_sent += len(packet)
-            driver._send_payload(path.local, path.remote, packet)
+            driver.send(_new(Datagram, (driver.now(), path.local, path.remote, packet)))
         else:
             self._queue.append(packet)
             self.wake()

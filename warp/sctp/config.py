@@ -26,7 +26,7 @@ class SctpConfig:
     """The first congestion window, in packets, as in RFC 6928."""
     sack_delay: float = 0.025
     """Seconds by which the acknowledgement of a lone packet is delayed."""
-    spare_copies: int = 12
+    spare_copies: int = 24
     """Packets that repeat small messages ahead of their timeout, once a loss has been seen."""
     data_timeout: float = 0.0
     """If set, the first timeout of data is at least this many seconds, and it doubles at each

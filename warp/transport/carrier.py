@@ -6,6 +6,9 @@ Without SPED a flight goes bare, once, and DTLS's timer resends it. With SPED:
 - a response carries the flight's first datagram; the rest follows bare, then the first data;
 - on a valid pair, the flight and the first data go again in a few rounds.
 
+A lite agent has no checks of its own to lose. So the carrier marks a pair as lossy, which speeds
+the rounds up, if a hello's parts come out of turn or the peer shows that it lacks our flight.
+
 `Repeats` says when a further copy may leave, in any of these ways.
 
 Bare datagrams leave in the order: ACKs, the flight, repeated data, new data. A pair whose address
@@ -14,18 +17,21 @@ is unproven pays for each in credit.
 
 import math
 from collections import deque
+from contextlib import suppress
 from enum import Enum
 from typing import NamedTuple
 
 from warp import dtls
 from warp.config import Config
 from warp.dtls.flights import FALLBACK_MTUS
+from warp.dtls.records import split_records
 from warp.ice import Pair
 from warp.sped import ACK, DATA, Sped
 from warp.stun import Class, Message
 from warp.transport.first_flight import FirstFlight
 from warp.transport.libwebrtc import EarlyDataGap
 from warp.transport.repeats import Repeats
+from warp.wire import DecodeError
 
 _MAX_QUEUED = 1024
 """Datagrams of data and media that may wait for a path or for credit; then the oldest go."""
@@ -70,6 +76,7 @@ class Carrier:
         "_flight",
         "_flights",
         "_gap",
+        "_hello_records",
         "_kind",
         "_peer_embeds",
         "_repeats",
@@ -100,6 +107,7 @@ class Carrier:
         self._responded = False
         """A response has carried this flight. The first always may, whatever went bare."""
         self._peer_embeds = False
+        self._hello_records = 0
 
     @property
     def idle(self) -> bool:
@@ -126,10 +134,10 @@ class Carrier:
             return False
         return self._dtls.early_writable and not self._dtls.connected
 
-    def on_challenge(self, check: bytes) -> None:
+    def on_challenge(self, check: bytes, pair: Pair) -> None:
         """The check that `wants_check` or `check_first` asked for is leaving."""
         if not self._bare:
-            self._gap.on_check(check)
+            self._gap.on_check(check, pair.lossy)
 
     def start(self, connection: dtls.Connection, *, sped: bool) -> None:
         """Until now, embedded datagrams were only acknowledged and handed on."""
@@ -218,13 +226,20 @@ class Carrier:
             self._peer_embeds = ACK in message.attributes or DATA in message.attributes
         unacknowledged = len(sped.pending)
         datagram = sped.incoming(message.attributes)
+        if datagram and not (self._flights or self._dtls.flight_pending):
+            self._follow_hello(datagram, pair)
         if not (sped.peer_supports or request):
             self._end_sped()
             return Embedded(datagram, False)
-        if receipt := len(pending := sped.pending) < unacknowledged:
+        if receipt := len(sped.pending) < unacknowledged:
+            pending = sped._to_repeat
             self._bare = [bare for bare in self._bare if bare in pending]
             self._repeats.size = sum(map(len, pending))
-        self._repeats.plan()
+        answered = self._config.ice.lite and not (request or self._bare)
+        if answered and self._kind is FlightKind.AWAITING:
+            # The check followed the whole flight, so its answer should bring the peer's next one.
+            pair.lossy |= not datagram or bool(sped._to_repeat)
+        self._repeats.resume(pair)
         return Embedded(datagram, receipt and self._kind is not FlightKind.RETRY)
 
     def embed(self, message: Message, pair: Pair, room: int, now: float) -> bool:
@@ -276,7 +291,8 @@ class Carrier:
         while self._gap.copies:
             check = self._gap.copies.pop()
             # The first data, which may not be queued yet, has first call on the credit.
-            if pair.affords(len(check) + self._config.mtu) and pair.spend(len(check)):
+            data = sum(map(len, repeats.queue)) or self._config.mtu
+            if pair.affords(len(check) + data) and pair.spend(len(check)):
                 return check
         if self._gap.holds(now):
             return None
@@ -296,6 +312,15 @@ class Carrier:
         if self._gap.ends is not None and not self._bare and (self.outbox or self._repeats.queue):
             return min(deadline, self._gap.ends)
         return deadline
+
+    def _follow_hello(self, datagram: bytes, pair: Pair) -> None:
+        """A hello's records are numbered from zero, and checks carry them in turn. So until it is
+        complete, any but the next record shows that a check was lost."""
+        with suppress(DecodeError):
+            for record in split_records(datagram):
+                if record.epoch == 0 and record.sequence is not None:
+                    pair.lossy |= record.sequence != self._hello_records
+                    self._hello_records += 1
 
     def _end_sped(self) -> None:
         """The peer has a valid pair and has used no attribute, so flights go bare from now on."""
@@ -328,13 +353,14 @@ class Carrier:
 
     def _start_round(self, pair: Pair, now: float) -> None:
         last = self._repeats.take_round()
-        flight = self.sped.pending if self.sped else ()
+        flight = self.sped._to_repeat if self.sped else ()
         # A repeat that had to wait for credit would take it from a response or from new data.
         if not self._bare and pair.affords(sum(map(len, flight))):
             self._bare = list(flight)
             self._repeat_data()
             if self._dtls and not self._dtls.connected:
                 self._gap.open(now)
+                self._gap.on_flight()
         if last and self._dtls and self._dtls.connected:
             self._repeats.release_data()
 

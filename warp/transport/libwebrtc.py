@@ -10,8 +10,8 @@ partial ACK and a repeated flight. So the check goes more than once, and each an
 
 from warp.stun import Attribute, Message
 
-_COPIES = 3
-"""Of the check in each gap."""
+_COPIES, _COPIES_AFTER_LOSS = 3, 6
+"""Of the check in each gap. Each costs a few hundred bytes, and a lost Finished two round trips."""
 
 
 class EarlyDataGap:
@@ -31,9 +31,9 @@ class EarlyDataGap:
     def on_request(self, request: Message) -> None:
         self._needed |= Attribute.GOOG_NETWORK_INFO in request.attributes
 
-    def on_check(self, check: bytes) -> None:
+    def on_check(self, check: bytes, loss_seen: bool) -> None:
         self.wants_check = False
-        self.copies = [check] * (_COPIES - 1)
+        self.copies = [check] * ((_COPIES_AFTER_LOSS if loss_seen else _COPIES) - 1)
 
     def open(self, now: float) -> None:
         """A response or a flight is leaving for a peer that has not finished."""

@@ -105,6 +105,12 @@ class Repeats:
             self._planned = pair, _CHECK_SLACK * interval * in_response
         self.plan()
 
+    def resume(self, pair: Pair) -> None:
+        """The peer has spoken on `pair`. If the last round had no credit, try another."""
+        if self._planned is None and self._rounds > 0 and pair.valid and pair in self._copies:
+            self._planned = pair, 0.0
+        self.plan()
+
     def plan(self) -> None:
         """Ask the policy again."""
         if self._planned and self._planned[0] in self._copies:

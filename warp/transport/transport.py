@@ -425,7 +425,7 @@ class Transport:
 
     def _challenge(self, path: Pair, now: float) -> Datagram | None:
         if check := self._ice.challenge(path, now, self._carrier.embed):
-            self._carrier.on_challenge(check.payload)
+            self._carrier.on_challenge(check.payload, path)
         self._idle_until = self._earliest_timer()
         return check
 

@@ -48,6 +48,7 @@ _LARGE = 1000
 _SIZED_RECORDS = frozenset({0x17, *range(0x24, 0x28), *range(0x2C, 0x30)})
 """The first bytes of application data in DTLS 1.2, and of DTLS 1.3 records with a length."""
 _BINDING_REQUEST = b"\x00\x01"
+_new = tuple.__new__
 PORT_CLOSED = Reason("port-closed", "the local port was closed", error=False)
 
 
@@ -162,16 +163,9 @@ class Driver:
 
     def send(self, datagram: Datagram) -> None:
         """A datagram that cannot be sent is lost, as it could be anywhere on its path."""
-        time, source, destination, payload = datagram
-        self._send_payload(source, destination, payload, time)
-
-    def _send_payload(
-        self, source: Address, destination: Address, payload: bytes, time: float | None = None
-    ) -> None:
         if self.observe:
-            self.observe(
-                Datagram(self.now() if time is None else time, source, destination, payload)
-            )
+            self.observe(datagram)
+        _, source, destination, payload = datagram
         try:
             if link := self._links.get(source):
                 link(payload, destination)
@@ -292,8 +286,9 @@ class Driver:
         if len(payloads) >= offload.BULK and (sock := self._udp.get(local)) and not self.observe:
             offload.send_runs(sock, payloads, remote)
             return
+        now = self.now()
         for payload in payloads:
-            self._send_payload(local, remote, payload)
+            self.send(_new(Datagram, (now, local, remote, payload)))
 
     def _on_foreign_media(
         self, call: _Attachment, data: bytes, remote: Address, local: Address, now: float
