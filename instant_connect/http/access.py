@@ -3,6 +3,7 @@
 import hmac
 import ipaddress
 from collections.abc import Mapping
+from functools import lru_cache
 
 from instant_connect.http.messages import HttpError
 
@@ -72,6 +73,7 @@ def is_loopback(host: str) -> bool:
     return address.is_loopback if address else f".{host}".endswith(".localhost")
 
 
+@lru_cache(maxsize=64)
 def _parse(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
         address = ipaddress.ip_address(host)

@@ -17,8 +17,10 @@ class Negotiated:
     """A call that is answered, and not yet on the port."""
 
     session: Session
+    """It has made the answer, and applies it when the call starts."""
     offer: Description
     answer: Description
+    answered: float
     call_id: str
     channel_id: int | None
     context: bytes

@@ -219,7 +219,7 @@ class Server(Generic[C]):
             identity=dataclasses.replace(identity, ice=ice),
             keylog=self.keylog,
         )
-        answer = session.accept_offer(offer, self.port.now())
+        answer = session._answer(offer, self.port.now())
         transport = dataclasses.replace(
             answer.transport, candidates=self._candidates(grant), end_of_candidates=True
         )
@@ -228,6 +228,7 @@ class Server(Generic[C]):
             session=session,
             offer=offer,
             answer=answer,
+            answered=self.port.now(),
             call_id=call_id,
             channel_id=channel_id,
             context=grant.context,
@@ -385,18 +386,21 @@ class Server(Generic[C]):
     def _admit(self, check: Message, remote: Address, local: Address, now: float) -> None:
         screen = partial(self._screen, check, remote, local)
         admitted = self.admission.admit(check, self._clock(), screen)
-        if isinstance(admitted, Expected):
-            if admitted.rival:
-                self.metrics.fallbacks.inc()
-            self._start(admitted.value, instant=False)
-        elif admitted:
-            try:
-                negotiated = self._rebuild(admitted, now)
-            except Exception:
-                _log.exception("a ticket was admitted, but its call could not be rebuilt")
-                self.admission.ended(admitted.identity.ice.ufrag)
-            else:
-                self._start(negotiated, instant=True)
+        if admitted is None:
+            return
+        ordinary = admitted if isinstance(admitted, Expected) else None
+        if ordinary and ordinary.rival:
+            self.metrics.fallbacks.inc()
+        try:
+            negotiated = (
+                admitted.value if isinstance(admitted, Expected) else self._rebuild(admitted, now)
+            )
+            negotiated.session._apply(negotiated.answer, negotiated.answered)
+        except Exception:
+            _log.exception("a call was admitted, but could not be rebuilt")
+            self.admission.ended(check.ufrags[0] if check.ufrags else "")
+        else:
+            self._start(negotiated, instant=not ordinary)
 
     def _screen(self, check: Message, remote: Address, local: Address, ticket: Ticket) -> None:
         """Raise `Refused` if a good ticket may not start its call, or may not yet."""
@@ -433,7 +437,8 @@ class Server(Generic[C]):
         return Negotiated(
             session=session,
             offer=offer,
-            answer=session.accept_offer(offer, now),
+            answer=session._answer(offer, now),
+            answered=now,
             call_id=self._call_id(ticket.call_id),
             channel_id=ticket.terms.channel_id,
             context=click.value.context if click else ticket.terms.context,

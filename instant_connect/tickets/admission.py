@@ -97,6 +97,8 @@ class Admission(Generic[T]):
         """From a ticket to the latest expected call that races it."""
         self._reserved: set[str] = set()
         """The expected calls that hold a place of their own."""
+        self._half_open: dict[str, Ticket] = {}
+        """The tickets of the half-open calls, whose racing offers need not open them again."""
         self._delivered: OrderedDict[str, float] = OrderedDict()
         """The tickets whose early data was taken lately, and until when to know it."""
         self._unrecorded = -math.inf
@@ -155,7 +157,9 @@ class Admission(Generic[T]):
         self._advance(now)
         if ufrag in self._delivered:  # Even if it has expired since, or its key has gone.
             raise Refused("delivered")
-        ticket = self.issuer.open(ufrag, client_ufrag, -math.inf)
+        ticket = self._half_open.get(ufrag)
+        if ticket is None or ticket.client_ufrag != client_ufrag:
+            ticket = self.issuer.open(ufrag, client_ufrag, -math.inf)
         if now >= ticket.terms.expires:
             self._unrecorded = max(self._unrecorded, ticket.terms.expires)
             raise Refused("expired")
@@ -226,12 +230,14 @@ class Admission(Generic[T]):
     def verified(self, ufrag: str) -> None:
         """The client of an admitted call has proved its certificate, which settles any race."""
         self._counter.verified(ufrag)
+        self._half_open.pop(ufrag, None)
         self.cancel(self._fallbacks.get(ufrag, ""))
 
     def ended(self, ufrag: str, *, failed: bool = True) -> None:
         """If a ticket's call fails unverified, its fallback may start after all. Not so if one side
         chose to hang up."""
         self._counter.ended(ufrag)
+        self._half_open.pop(ufrag, None)
         if fallback := self._fallbacks.get(ufrag):
             self._reserved.add(fallback)
             if not failed:
@@ -296,6 +302,7 @@ class Admission(Generic[T]):
             screen(ticket)
         self.spent.add(ticket)
         self._reserved.discard(fallback)
+        self._half_open[ufrag] = ticket
         self._counter.enter(ufrag, deadline=self._steady + capacity.half_open_timeout)
         return ticket
 

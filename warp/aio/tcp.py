@@ -97,6 +97,9 @@ class Connections:
         """Take an accepted socket. If it is not ICE it goes, unread, to the protocol that
         `otherwise` makes, inside TLS if `ssl` is given."""
         sock.setblocking(False)
+        if (first := _peek(sock)) is not None:  # It usually comes right behind the handshake.
+            self._pass_on(sock, first, otherwise, ssl)
+            return
         decide = partial(self._decide, sock, otherwise, ssl)
         if len(self._silent) >= self.limits.strangers:
             next(iter(self._silent.values()))[1]()
@@ -143,10 +146,15 @@ class Connections:
     ) -> None:
         self._silent.pop(sock)[0].cancel()
         remove_reader(self._loop, sock)
-        try:
-            first = sock.recv(1, socket.MSG_PEEK)
-        except OSError:  # Silent so far, as a browser's spare HTTP connection is.
-            first = None
+        self._pass_on(sock, _peek(sock), otherwise, ssl)
+
+    def _pass_on(
+        self,
+        sock: socket.socket,
+        first: bytes | None,
+        otherwise: ProtocolFactory | None,
+        ssl: SSLContext | None,
+    ) -> None:
         if first and first[0] <= _MAX_FIRST_BYTE:
             _spawn_server(self._tasks, sock, self.protocol, None)
         elif otherwise and first != b"":
@@ -267,6 +275,14 @@ class _Connection(asyncio.Protocol):
         """A peer that does not read must not keep it open. What the kernel has is still sent."""
         self._owner._remove(self)
         self._transport.abort()
+
+
+def _peek(sock: socket.socket) -> bytes | None:
+    """The first byte, or None if it is silent so far, as a browser's spare HTTP connection is."""
+    try:
+        return sock.recv(1, socket.MSG_PEEK)
+    except OSError:
+        return None
 
 
 def _address(name: tuple[Any, ...] | None) -> TcpAddress:

@@ -113,6 +113,12 @@ class Session(Core):
 
     def accept_offer(self, offer: Description, now: float) -> Description:
         """Answer an offer. Raises `NegotiationError`, and changes nothing, if it cannot be."""
+        answer = self._answer(offer, now)
+        self._apply(answer, now)
+        return answer
+
+    def _answer(self, offer: Description, now: float) -> Description:
+        """The first half of `accept_offer`. A server applies its answer only if a packet comes."""
         self._require_open()
         self.transport._adapt_to_offer(offer.transport)
         transport, local = self.transport, self.transport.local
@@ -129,7 +135,6 @@ class Session(Core):
             transport.restart_ice(local.ice)
         elif pending and not restart:
             transport.cancel_restart(now)
-        self._apply(answer, now)
         return answer
 
     def accept_answer(self, answer: Description, now: float) -> None:

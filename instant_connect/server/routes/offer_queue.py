@@ -6,6 +6,7 @@ for as long as that took. What has waited too long is refused.
 """
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -41,11 +42,12 @@ class OfferQueue:
         self._sizes = {True: 0, False: 0}
         self._busy = False
         """A turn is planned."""
+        self._pause_ends = -math.inf
 
     async def run(self, work: Callable[[], T], *, urgent: bool = False, size: int = 0) -> T:
         """Do `work` in its turn, or raise `QueueFull`. What is `urgent` goes first."""
         loop = asyncio.get_running_loop()
-        if not self._busy:
+        if not self._busy and clock_of(loop).now() >= self._pause_ends:
             return self._do(work, loop)
         size = max(size, _LEAST_SIZE)
         if self._sizes[urgent] + size > MAX_BYTES:
@@ -53,6 +55,8 @@ class OfferQueue:
         result: asyncio.Future[T] = loop.create_future()
         self._queues[urgent].append(_Waiting(work, result, loop.time() + MAX_WAIT, size))
         self._sizes[urgent] += size
+        if not self._busy:
+            self._end_pause(loop)
         return await result
 
     def _do(self, work: Callable[[], T], loop: asyncio.AbstractEventLoop) -> T:
@@ -61,7 +65,15 @@ class OfferQueue:
         try:
             return work()
         finally:
-            loop.call_later(min(now() - began, _MAX_PAUSE), self._next, loop)
+            ended = now()
+            self._pause_ends = ended + min(ended - began, _MAX_PAUSE)
+            loop.call_soon(self._end_pause, loop)
+
+    def _end_pause(self, loop: asyncio.AbstractEventLoop) -> None:
+        """A timer is set only if something waits, so that it does not wake an idle server."""
+        self._busy = any(self._queues.values())
+        if self._busy:
+            loop.call_later(self._pause_ends - clock_of(loop).now(), self._next, loop)
 
     def _next(self, loop: asyncio.AbstractEventLoop) -> None:
         """A refusal takes a turn too, since its client may ask again at once."""

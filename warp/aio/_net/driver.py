@@ -12,7 +12,6 @@ and the flow sends through the driver at once.
 """
 
 import asyncio
-import math
 import socket
 from collections.abc import Callable, Container, Coroutine
 from contextlib import suppress
@@ -95,7 +94,7 @@ class Driver:
         self._tasks = TaskSet()
         self._flush_planned = self._slice_planned = False
         self._timer: asyncio.TimerHandle | None = None
-        self._timer_at = math.inf
+        self._timer_at: float | None = None
 
     @cached_property
     def _tcp(self) -> Connections:
@@ -196,11 +195,11 @@ class Driver:
             if not replying:
                 self._loop.call_soon(self.flush)
             return  # That flush will set the timer.
-        deadline = self.endpoint.next_deadline()
-        if deadline is not None and deadline != self._timer_at:
+        if (deadline := self.endpoint.next_deadline()) != self._timer_at:
             if self._timer:
                 self._timer.cancel()
-            self._timer, self._timer_at = self._call_at(deadline, self._on_timer), deadline
+            self._timer = None if deadline is None else self._call_at(deadline, self._on_timer)
+            self._timer_at = deadline
 
     async def close(self) -> None:
         """Hang up every session at once, and release the sockets."""
@@ -340,7 +339,7 @@ class Driver:
                 self._fail(connection, error)
 
     def _on_timer(self) -> None:
-        self._timer, self._timer_at, self._flush_planned = None, math.inf, True
+        self._timer, self._timer_at, self._flush_planned = None, None, True
         try:
             self.endpoint.handle_timeout(self.now())
         finally:
