@@ -59,7 +59,9 @@ class _Commands(TyperGroup):
             absent = cmd_name in _LINUX_ONLY and sys.platform != "linux"
             command = typer.main.get_command(_stand_in(cmd_name) if absent else entry.load())
             command.name = cmd_name
-            gc.enable()
+            if not gc.isenabled():
+                gc.freeze()  # What the imports made lives on, so no collection need look at it.
+                gc.enable()
             return command
         return None
 
