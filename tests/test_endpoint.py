@@ -3,6 +3,7 @@ import random
 import pytest
 
 from warp.config import Config
+from warp.endpoint import Endpoint
 from warp.events import MessageReceived
 from warp.parameters import Identity
 from warp.sim import Network
@@ -80,3 +81,22 @@ def test_a_ufrag_names_one_session():
     host.new_session(identity=identity)
     with pytest.raises(ValueError, match="ufrag"):
         host.new_session(identity=identity)
+
+
+def test_a_timer_that_moves_to_and_fro_does_not_pile_up():
+    class Waiting:
+        ufrags, deadline = ("a",), 0.0
+
+        def poll_transmit(self, now):
+            return None
+
+        def next_deadline(self):
+            return self.deadline
+
+    endpoint, connection, sizes = Endpoint(), Waiting(), []
+    endpoint.add(connection)
+    for turn in range(200):
+        connection.deadline = (1.0, 5.0)[turn % 2]
+        list(endpoint.transmit(connection, 0))
+        sizes.append(len(endpoint._timers))
+    assert sizes.count(1) == 3 and endpoint.next_deadline() == 5.0

@@ -143,7 +143,8 @@ class Endpoint(Generic[M]):
             entry.deadline = deadline
             heapq.heappush(self._timers, (deadline, next(self._order), entry))
             if len(self._timers) > 4 * len(self._entries) + 64:
-                self._timers = [timer for timer in self._timers if timer[0] == timer[2].deadline]
+                live = {timer[2]: timer for timer in self._timers if timer[0] == timer[2].deadline}
+                self._timers = list(live.values())
                 heapq.heapify(self._timers)
 
     def next_deadline(self) -> float | None:

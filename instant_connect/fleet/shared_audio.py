@@ -1,7 +1,10 @@
 """One WebSocket that carries the audio of many links, so that one write serves many calls.
 
 Each message is a run of records, and each record belongs to a numbered stream. A stream stands in
-for one link's audio socket. The records of one turn of the event loop leave together.
+for one link's audio socket.
+
+A transceiver's records of one turn of the event loop leave together. A backend's leave at once,
+since its application may block the loop, except that the replies to one message leave together.
 
 A slow call must not hold up the others, so the shared socket is always read. Each stream has its
 own flow control instead: its sender stops when its credit is used up, and its receiver gives more
@@ -47,6 +50,7 @@ class SharedAudio:
         self._latest = 0
         """The number of the latest stream. Numbers only rise, so none is used twice."""
         self._batch = bytearray()
+        self._taking = False
 
     def open(self, link: str, audio: LinkSocket) -> None:
         """Begin a stream for a link. `audio` opens when the backend has given it credit."""
@@ -66,6 +70,14 @@ class SharedAudio:
             self.socket.send(batch)
 
     def _take(self, batch: bytes | None) -> None:
+        self._taking = True
+        try:
+            self._take_records(batch)
+        finally:
+            self._taking = False
+            self._flush()
+
+    def _take_records(self, batch: bytes | None) -> None:
         end, size = 0, len(batch) if batch else -1
         while batch and end + _HEADER <= size:
             number, kind, length = _unpack(batch, end)
@@ -80,6 +92,7 @@ class SharedAudio:
             elif kind == Record.CREDIT:
                 stream.on_credit(int.from_bytes(batch[start:end][:4]))
             elif kind == Record.CLOSE:
+                stream.closed = True  # So it gets no answer.
                 stream.audio.on_close(batch[start:end])
         if end != size:
             self.socket.abort(text="a message is not a run of whole records")
@@ -96,17 +109,20 @@ class SharedAudio:
             self.socket.abort()
 
     def _on_socket(self) -> None:
-        if self.socket.finished:
-            for stream in list(self.streams.values()):
-                stream.audio.timed_out = self.socket.timed_out
-                stream.audio.disconnect()
+        socket = self.socket
+        if socket.finished:
+            for audio in [stream.audio for stream in self.streams.values()]:
+                audio.timed_out = socket.timed_out
+                if audio.opened:  # For any other, even a normal close is a failure.
+                    audio.close_code, audio.close_text = socket.close_code, socket.close_text
+                audio.disconnect()
             self._on_change(self)
 
 
 class _Stream:
     """The wire of one link's audio. Credit counts whole records, and the last may overdraw it."""
 
-    __slots__ = ("_closed", "_credit", "_number", "_owed", "_reading", "_shared", "audio")
+    __slots__ = ("_credit", "_number", "_owed", "_reading", "_shared", "audio", "closed")
 
     def __init__(self, shared: SharedAudio, number: int, audio: LinkSocket) -> None:
         self.audio = audio
@@ -115,7 +131,7 @@ class _Stream:
         self._credit = 0
         self._owed = WINDOW
         """The credit that the peer has used and not been given again."""
-        self._closed = False
+        self.closed = False
         shared.streams[number] = audio.wire = self
         self.set_reading(True)
 
@@ -126,8 +142,8 @@ class _Stream:
             self._shared._send(self._number, Record.CREDIT, owed.to_bytes(4))
 
     def send_close(self, code: int, text: str) -> None:
-        if not self._closed:
-            self._closed = True
+        if not self.closed:
+            self.closed = True
             self._shared._send(self._number, Record.CLOSE, code.to_bytes(2) + text.encode()[:123])
 
     def disconnect(self) -> None:
@@ -162,7 +178,8 @@ class _Stream:
         batch = shared._batch
         first = not batch
         batch += _pack(self._number, _AUDIO, size) + message
-        if len(batch) >= _FULL_BATCH or len(shared.streams) < _FEW_STREAMS:
+        waits = shared._taking or (shared._find is None and len(shared.streams) >= _FEW_STREAMS)
+        if not waits or len(batch) >= _FULL_BATCH:
             shared._flush()
-        elif first:
+        elif first and not shared._taking:
             shared._loop.call_soon(shared._flush)

@@ -388,19 +388,18 @@ class Server(Generic[C]):
         admitted = self.admission.admit(check, self._clock(), screen)
         if admitted is None:
             return
-        ordinary = admitted if isinstance(admitted, Expected) else None
-        if ordinary and ordinary.rival:
-            self.metrics.fallbacks.inc()
         try:
-            negotiated = (
-                admitted.value if isinstance(admitted, Expected) else self._rebuild(admitted, now)
-            )
+            if isinstance(admitted, Expected):
+                self.metrics.fallbacks.inc(admitted.rival is not None)
+                negotiated = admitted.value
+            else:
+                negotiated = self._rebuild(admitted, now)
             negotiated.session._apply(negotiated.answer, negotiated.answered)
         except Exception:
-            _log.exception("a call was admitted, but could not be rebuilt")
+            _log.exception("a call was admitted, but could not be started")
             self.admission.ended(check.ufrags[0] if check.ufrags else "")
         else:
-            self._start(negotiated, instant=not ordinary)
+            self._start(negotiated, instant=isinstance(admitted, Ticket))
 
     def _screen(self, check: Message, remote: Address, local: Address, ticket: Ticket) -> None:
         """Raise `Refused` if a good ticket may not start its call, or may not yet."""

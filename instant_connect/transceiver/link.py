@@ -12,6 +12,7 @@ another matter, which its role and `source` decide.
 
 import asyncio
 import errno
+import re
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
@@ -287,8 +288,8 @@ class BackendLink:
         """A shared socket outlives any one call, and a proxy that limits the age of connections
         would cut off new calls with it. So it is used only where the backend sees our address."""
         accept, audio = self._accept, self._audio
-        direct = accept.peer and accept.peer == websocket.address_of(self._events, peer=False)
-        if accept.shared_audio and direct:
+        own = websocket.address_of(self._events, peer=False)
+        if accept.shared_audio and own and _plain(own) == _plain(accept.peer or ""):
             await pool.join(url.update_query(shared=accept.shared_audio), self.id, audio)
             await self.until(lambda: audio.opened or audio.disconnected)
         else:
@@ -405,3 +406,8 @@ class BackendLink:
             self.state = LinkState.FAILED
             self._limit_life(0)
             self._metrics.failed(self.backend, printable(why))
+
+
+def _plain(address: str) -> str:
+    """Without brackets, or the prefix that a dual-stack socket gives to an IPv4 address."""
+    return re.sub(r"^\[?(::ffff:)?|\]", "", address.lower())

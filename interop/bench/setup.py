@@ -43,7 +43,7 @@ _TURNS = (
     (_DTLS * 25,),
     (_DTLS * 25,),
 )
-"""About the sizes of the fifteen datagrams of our call, in the nine turns in which a side wakes to read."""
+"""Fifteen datagrams of about the sizes in our call. The two sides send these runs in turn."""
 
 
 def run(quick: bool) -> Result:

@@ -8,7 +8,7 @@ import socket
 import pytest
 
 import warp
-from tests.aio.helpers import LOOPBACK, OPUS, dial, echoes, now, serving, signal_to
+from tests.aio.helpers import LOOPBACK, OPUS, call_pair, dial, echoes, now, serving, signal_to
 from warp import aio, stun
 from warp._admission import handshake_queue as intake
 from warp._admission import shortage
@@ -147,3 +147,32 @@ async def test_any_free_number_is_one_that_is_free_on_every_address(monkeypatch)
         number = port.addresses[0][1]
         assert port.addresses == [("127.0.0.1", number), ("127.0.0.2", number)]
         assert [candidate.address for candidate in port.candidates] == port.addresses
+
+
+@virtual
+async def test_a_handler_may_detach_its_session_when_a_message_comes():
+    async with call_pair() as (client, server):
+        await asyncio.sleep(1)
+        server.on_event = lambda _: server.port.detach(server.session)
+        await client.channel.send("last")
+        assert await server.channel.receive() == "last"
+        await asyncio.sleep(0.1)
+        assert server.reason is None
+        server.on_event = None
+        server._attach()
+
+
+@virtual
+async def test_a_new_timer_is_set_while_a_session_waits_for_its_reply():
+    async with call_pair() as (client, server), await aio.Port.open(LOOPBACK) as other:
+        await asyncio.sleep(1)
+        port, sent, [(address, sock)] = server.port, [], client.port._udp.items()
+        client.port.add_link(address, lambda payload, _: sent.append(payload))
+        client.channel.send_nowait("question")
+        client.port.flush()
+        port.deliver(sent[0], address, *port.addresses)
+        idle = aio.Call(port, warp.Session(warp.Config.server(ice__connect_timeout=0.1)))
+        idle.accept_offer(aio.Call(other, warp.Session()).create_offer())
+        port.flush()
+        assert port._replying and port._timer.when() == pytest.approx(now() + 0.1)
+        client.port.add_link(address, sock.sendto)

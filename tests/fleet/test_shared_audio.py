@@ -33,13 +33,13 @@ def records(message):
 
 
 @asynccontextmanager
-async def foreign(credit=1 << 20):
+async def foreign(credit=1 << 20, address="{}:{}"):
     """An echo on `websockets`, which uses none of our code."""
     needs.module("websockets")
     from websockets.asyncio.server import serve
     from websockets.exceptions import ConnectionClosed
 
-    seen = SimpleNamespace(sockets=[], messages=[], streams=[])
+    seen = SimpleNamespace(sockets=[], messages=[], streams=[], events=[])
 
     async def handle(socket):
         with suppress(ConnectionClosed):
@@ -50,8 +50,9 @@ async def foreign(credit=1 << 20):
                     if replies := b"".join(reply(*each) for each in records(message)):
                         await socket.send(replies)
             else:
+                seen.events.append(socket)
                 await socket.recv()
-                peer = "{}:{}".format(*socket.remote_address)
+                peer = address.format(*socket.remote_address)
                 await socket.send(json.dumps({"type": "accept", "shared_audio": "a", "peer": peer}))
                 await socket.wait_closed()
 
@@ -59,9 +60,7 @@ async def foreign(credit=1 << 20):
         if kind == OPEN:
             seen.streams.append(stream)
             return record(stream, CREDIT, credit.to_bytes(4)) if credit else b""
-        if kind == AUDIO:
-            return record(stream, AUDIO, b"\x01" + body[7:])
-        return record(stream, CLOSE, body) if kind == CLOSE else b""
+        return record(stream, AUDIO, b"\x01" + body[7:]) if kind == AUDIO else b""
 
     async with (
         serve(handle, LOOPBACK, 0, subprotocols=["warp-events.v1", SHARED]) as server,
@@ -186,10 +185,41 @@ async def test_a_broken_socket_ends_its_calls_with_an_error_and_the_next_call_wo
     async with foreign() as seen:
         talkers = [Talker(await seen.node.call()) for _ in range(2)]
         await talkers[1].hear()
-        await (seen.sockets[0].close() if breaks is None else seen.sockets[0].send(breaks))
+        await (seen.sockets[0].close(1011) if breaks is None else seen.sockets[0].send(breaks))
         for talker in talkers:
             assert "backend-lost" in str(await talker.call.wait_closed())
         await Talker(await seen.node.call()).hear()
+
+
+@virtual
+async def test_a_farewell_is_played_although_the_backend_closes_its_sockets():
+    async with foreign() as seen:
+        call, heard = await seen.node.call(), []
+        call.on_media = lambda _, packet: heard.append(packet.payload)
+        [stream], farewell = await eventually(lambda: seen.streams), list(map(frame, range(50)))
+        for message in *(b"\x01" + payload for payload in farewell), b"\x03":
+            await seen.sockets[0].send(record(stream, AUDIO, message))
+        await seen.sockets[0].close()
+        await seen.events[0].close()
+        assert not (await call.wait_closed()).error and heard == farewell
+
+
+@pytest.mark.parametrize("address", ["::ffff:{}:{}", "[::FFFF:{}]:{}"])
+@virtual
+async def test_a_dual_stack_sockets_name_for_the_transceiver_is_understood(address):
+    async with foreign(address=address) as seen:
+        await Talker(await seen.node.call()).hear()
+        assert len(seen.sockets) == 1
+
+
+@virtual
+async def test_a_handlers_frame_leaves_before_the_handler_can_block():
+    async with behind(counter) as node:
+        talkers = [Talker(await node.call()) for _ in range(20)]
+        await talkers[-1].hear()
+        backend = node.backends["primary"]
+        [call, *_], [shared] = backend.calls.values(), backend._shared
+        assert call.audio.send(frame(0)) and not (shared._batch or shared.socket.unsent)
 
 
 @virtual

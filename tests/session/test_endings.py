@@ -36,13 +36,17 @@ def test_messages_count_as_undelivered_until_they_are_acknowledged():
     for message in "", bytes(50_000), "x":
         peers.a.send(message)
     assert (session.undelivered, peers.a.channel.undelivered, lossy.undelivered) == (3, 3, 0)
-    assert 50_000 < session._data.held() == session._data.unacknowledged < 51_000
+    assert 50_000 < session._data.count_held() == session._data.unacknowledged < 51_000
     peers.run(0.21)
     assert session.undelivered == 2
     assert 0 < session._data.unacknowledged < 48_000
-    assert peers.b.session._data.held() > 4000
+    assert peers.b.session._data.count_held() > 4000
     peers.run(2)
-    assert (session.undelivered, peers.a.channel.undelivered, session._data.held()) == (0, 0, 0)
+    assert (session.undelivered, peers.a.channel.undelivered, session._data.count_held()) == (
+        0,
+        0,
+        0,
+    )
 
 
 @pytest.mark.parametrize("audio", [False, True])
@@ -233,7 +237,7 @@ def test_a_call_with_media_alone_never_makes_an_association(monkeypatch):
     peers.a.session.add_media("audio")
     peers.negotiate().run(1)
     assert peers.a.session.transport.connected
-    assert (peers.a.session._data.held(), peers.a.session.undelivered) == (0, 0)
+    assert (peers.a.session._data.count_held(), peers.a.session.undelivered) == (0, 0)
     peers.a.session.set_backlog(0)
     peers.a.session.shutdown(peers.now)
     peers.a.wake()

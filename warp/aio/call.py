@@ -276,7 +276,7 @@ class Call(BaseCall, AnyCall):
         session, channels = self.session, self._channels
         if session.reason:
             return
-        held = session._data.held() + channels.backlog
+        held = session._data.count_held() + channels.backlog
         if channels.unopened:
             held += channels.held_size
             for id in session._data.unopened:  # The peer pre-negotiated it without telling us.

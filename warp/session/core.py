@@ -152,7 +152,7 @@ class Core:
             raise self._ended()
         data = self._data
         accepted = data.send(channel, message, now, early)
-        self.crowded = self.crowded or data.crowded()
+        self.crowded = self.crowded or data.is_crowded()
         return accepted
 
     def close_channel(self, channel: Channel) -> None:
@@ -270,7 +270,7 @@ class Core:
                 self._events.append(MessageReceived(event.channel, mark_early(event.message)))
             else:
                 self._events.append(event)
-        if self.crowded and not data.crowded() and not self.transport.reason:
+        if self.crowded and not data.is_crowded() and not self.transport.reason:
             self.crowded = False
             self._events.append(Uncrowded())
 

@@ -93,7 +93,7 @@ class DataPlane:
     def running(self) -> bool:
         return self.phase is not _NEW and self.phase is not _CLOSED
 
-    def crowded(self) -> bool:
+    def is_crowded(self) -> bool:
         used = self.used
         return used is not None and 2 * used._outbox.size > used.config.send_buffer
 
@@ -102,7 +102,7 @@ class DataPlane:
         """Bytes of messages that are queued or in flight."""
         return self.association.unacknowledged if self.used else 0
 
-    def held(self) -> int:
+    def count_held(self) -> int:
         """Bytes of messages that are kept in either direction."""
         if (association := self.used) is None or self._channels is None:
             return 0

@@ -226,19 +226,16 @@ class Carrier:
             self._peer_embeds = ACK in message.attributes or DATA in message.attributes
         unacknowledged = len(sped.pending)
         datagram = sped.incoming(message.attributes)
-        if datagram and not (self._flights or self._dtls.flight_pending):
-            self._follow_hello(datagram, pair)
         if not (sped.peer_supports or request):
             self._end_sped()
             return Embedded(datagram, False)
         if receipt := len(sped.pending) < unacknowledged:
-            pending = sped._to_repeat
-            self._bare = [bare for bare in self._bare if bare in pending]
-            self._repeats.size = sum(map(len, pending))
-        answered = self._config.ice.lite and not (request or self._bare)
-        if answered and self._kind is FlightKind.AWAITING:
-            # The check followed the whole flight, so its answer should bring the peer's next one.
-            pair.lossy |= not datagram or bool(sped._to_repeat)
+            self._bare = [bare for bare in self._bare if bare in sped._to_repeat]
+            self._repeats.size = sum(map(len, sped._to_repeat))
+        if datagram and not (self._flights or self._dtls.flight_pending):
+            pair.lossy |= self._skips_hello_record(datagram)
+        elif not request and self._config.ice.lite:
+            pair.lossy |= self._lacks_flight(sped, answered=datagram is not None)
         self._repeats.resume(pair)
         return Embedded(datagram, receipt and self._kind is not FlightKind.RETRY)
 
@@ -291,7 +288,8 @@ class Carrier:
         while self._gap.copies:
             check = self._gap.copies.pop()
             # The first data, which may not be queued yet, has first call on the credit.
-            data = sum(map(len, repeats.queue)) or self._config.mtu
+            known = pair.lossy and repeats.queue
+            data = sum(map(len, repeats.queue)) if known else self._config.mtu
             if pair.affords(len(check) + data) and pair.spend(len(check)):
                 return check
         if self._gap.holds(now):
@@ -313,14 +311,24 @@ class Carrier:
             return min(deadline, self._gap.ends)
         return deadline
 
-    def _follow_hello(self, datagram: bytes, pair: Pair) -> None:
+    def _skips_hello_record(self, datagram: bytes) -> bool:
         """A hello's records are numbered from zero, and checks carry them in turn. So until it is
         complete, any but the next record shows that a check was lost."""
+        skips = False
         with suppress(DecodeError):
             for record in split_records(datagram):
                 if record.epoch == 0 and record.sequence is not None:
-                    pair.lossy |= record.sequence != self._hello_records
+                    skips |= record.sequence != self._hello_records
                     self._hello_records += 1
+        return skips
+
+    def _lacks_flight(self, sped: Sped, *, answered: bool) -> bool:
+        """Whether the response to a check that followed our whole flight shows a loss. It should
+        have `answered` the flight. If no large datagram has arrived, the MTU may be the cause."""
+        if self._bare or self._kind is not FlightKind.AWAITING:
+            return False
+        carries_large = any(len(datagram) > _NARROW_MTU for datagram in sped._acknowledged)
+        return carries_large and (bool(sped._to_repeat) or not answered)
 
     def _end_sped(self) -> None:
         """The peer has a valid pair and has used no attribute, so flights go bare from now on."""

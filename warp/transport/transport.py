@@ -117,7 +117,8 @@ class Transport:
         self._events: deque[TransportEvent | bytes] = deque()
         """Data is kept as it came, and becomes a `DataReceived` only if it is polled."""
         self._idle_until = -math.inf
-        """ICE and DTLS have nothing to do before this time."""
+        """ICE and DTLS have nothing to do before this time. The carrier runs its own timers when
+        it is polled."""
         self._new_dtls: tuple[TransportParameters, float] | None = None
         """The peer, if it may be about to replace DTLS, and until when."""
         self._replaced: Reason | None = None

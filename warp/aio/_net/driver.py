@@ -122,7 +122,6 @@ class Driver:
     def detach(self, connection: Connection) -> None:
         """Stop driving `connection`."""
         self.endpoint.remove(connection)
-        self._replying.pop(connection, None)
         if attachment := self._attached.pop(connection, None):
             attachment.flow.driver, attachment.flow.wake = None, no_wake
             self._route_media(attachment, None)
@@ -181,7 +180,8 @@ class Driver:
     def flush(self) -> None:
         """Dispatch events and send datagrams now, and not later in this turn of the loop."""
         waited, self._replying = self._replying, {}
-        self.endpoint._ready |= waited
+        for connection in waited:
+            self.endpoint.wake(connection)
         self._flush(waited)
 
     def _flush(self, waited: Container[Connection] = ()) -> None:
@@ -191,10 +191,8 @@ class Driver:
         if self._handshakes.waiting and not self._slice_planned:
             self._take_first_packets()
         self._flush_planned = False
-        if self._replying:
-            if not replying:
-                self._loop.call_soon(self.flush)
-            return  # That flush will set the timer.
+        if self._replying and not replying:
+            self._loop.call_soon(self.flush)
         if (deadline := self.endpoint.next_deadline()) != self._timer_at:
             if self._timer:
                 self._timer.cancel()
@@ -245,7 +243,9 @@ class Driver:
         sock, take = inlet.socket, deliver or self.deliver
         reads = served = bulk = size = 0
         try:
-            while served < _BATCH and reads < _FLOOD_BATCH and (reads != 1 or inlet.readable(0)):
+            while served < _BATCH and reads < _FLOOD_BATCH:
+                if reads == 1 and not inlet.readable(0):  # The first is usually the only one.
+                    break
                 reads += 1
                 try:
                     if inlet.coalescing:
