@@ -63,9 +63,15 @@ def test_a_hello_that_comes_out_of_turn_brings_the_third_copy_forward(check):
 
 
 def test_after_a_loss_more_checks_ask_for_the_finished():
-    def first_checks(run):
+    def most_copies(run):
         sent = [each.datagram for each in run.sent if each.datagram.source == SERVER]
         checks = [datagram for datagram, _ in stun(sent, Class.REQUEST)]
-        return checks.count(checks[0])
+        return max(map(checks.count, checks))
 
-    assert (first_checks(call()), first_checks(call(checks=[0]))) == (3, 6)
+    assert (most_copies(call()), most_copies(call(checks=[0]))) == (3, 6)
+
+
+def test_a_narrow_path_is_not_taken_for_a_lossy_one():
+    client = model(Config(), trials=True)
+    run = run_instant(Scenario(client=client, link=Link(rtt=0.02, mtu=620)))
+    assert run.both_messages < 0.8

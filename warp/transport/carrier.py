@@ -78,6 +78,7 @@ class Carrier:
         "_gap",
         "_hello_records",
         "_kind",
+        "_largest_hello",
         "_peer_embeds",
         "_repeats",
         "_responded",
@@ -107,7 +108,7 @@ class Carrier:
         self._responded = False
         """A response has carried this flight. The first always may, whatever went bare."""
         self._peer_embeds = False
-        self._hello_records = 0
+        self._hello_records = self._largest_hello = 0
 
     @property
     def idle(self) -> bool:
@@ -233,7 +234,7 @@ class Carrier:
             self._bare = [bare for bare in self._bare if bare in sped._to_repeat]
             self._repeats.size = sum(map(len, sped._to_repeat))
         if datagram and not (self._flights or self._dtls.flight_pending):
-            pair.lossy |= self._skips_hello_record(datagram)
+            self._follow_hello(datagram, pair)
         elif not request and self._config.ice.lite:
             pair.lossy |= self._lacks_flight(sped, answered=datagram is not None)
         self._repeats.resume(pair)
@@ -287,10 +288,7 @@ class Carrier:
             return self._bare.pop(0)
         while self._gap.copies:
             check = self._gap.copies.pop()
-            # The first data, which may not be queued yet, has first call on the credit.
-            known = pair.lossy and repeats.queue
-            data = sum(map(len, repeats.queue)) if known else self._config.mtu
-            if pair.affords(len(check) + data) and pair.spend(len(check)):
+            if pair.affords(len(check) + self._data_reserve(pair)) and pair.spend(len(check)):
                 return check
         if self._gap.holds(now):
             return None
@@ -311,24 +309,30 @@ class Carrier:
             return min(deadline, self._gap.ends)
         return deadline
 
-    def _skips_hello_record(self, datagram: bytes) -> bool:
+    def _follow_hello(self, datagram: bytes, pair: Pair) -> None:
         """A hello's records are numbered from zero, and checks carry them in turn. So until it is
         complete, any but the next record shows that a check was lost."""
-        skips = False
+        self._largest_hello = max(self._largest_hello, len(datagram))
         with suppress(DecodeError):
             for record in split_records(datagram):
                 if record.epoch == 0 and record.sequence is not None:
-                    skips |= record.sequence != self._hello_records
+                    pair.lossy |= record.sequence != self._hello_records
                     self._hello_records += 1
-        return skips
 
     def _lacks_flight(self, sped: Sped, *, answered: bool) -> bool:
         """Whether the response to a check that followed our whole flight shows a loss. It should
-        have `answered` the flight. If no large datagram has arrived, the MTU may be the cause."""
+        have `answered` the flight. If nothing large has crossed the path, its MTU may be why."""
         if self._bare or self._kind is not FlightKind.AWAITING:
             return False
-        carries_large = any(len(datagram) > _NARROW_MTU for datagram in sped._acknowledged)
-        return carries_large and (bool(sped._to_repeat) or not answered)
+        largest = max(self._largest_hello, *map(len, sped._acknowledged), 0)
+        return largest > _NARROW_MTU and (bool(sped._to_repeat) or not answered)
+
+    def _data_reserve(self, pair: Pair) -> int:
+        """The first data, which may not be queued yet, has first call on the credit. If a repeat
+        is likely to be needed, as after a loss or a large hello, it keeps only what it takes."""
+        likely = pair.lossy or self._largest_hello > _NARROW_MTU
+        repeated = sum(map(len, self._repeats.queue))
+        return repeated if likely and repeated else self._config.mtu
 
     def _end_sped(self) -> None:
         """The peer has a valid pair and has used no attribute, so flights go bare from now on."""
@@ -347,7 +351,7 @@ class Carrier:
             self.sped.set_flight(datagrams)
 
     def _on_flight_sent(self, now: float) -> None:
-        self._gap.on_flight()
+        self._gap.ask_check()
         if self._dtls and self._kind is not FlightKind.FINAL:
             self._dtls.defer_retransmission(now)
 
@@ -368,7 +372,7 @@ class Carrier:
             self._repeat_data()
             if self._dtls and not self._dtls.connected:
                 self._gap.open(now)
-                self._gap.on_flight()
+                self._gap.ask_check()
         if last and self._dtls and self._dtls.connected:
             self._repeats.release_data()
 

@@ -40,8 +40,8 @@ class EarlyDataGap:
         if self._needed:
             self.ends = now + self._length
 
-    def on_flight(self) -> None:
-        """A copy of the flight is leaving, and may be the one that completes it."""
+    def ask_check(self) -> None:
+        """The peer's answer to a check would now carry a flight that may otherwise be lost."""
         self.wants_check = self._needed and self._length > 0
 
     def holds(self, now: float) -> bool:
