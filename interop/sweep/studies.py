@@ -65,6 +65,7 @@ class Studies:
     """The path of the tables that have only one."""
     lossless_runs: int = 7
     lossy_runs: int = 150
+    module_runs: int = 600
     baseline_runs: int = 80
     simulated_runs: int = 500
 
@@ -106,7 +107,7 @@ class Studies:
         yield "Client", "Reply, p50", "Reply, p95"
         base = {**_REAL, "client": "chromium", "instant": "on", "rtt": self.rtt}
         for label, more in ("A bare peer connection", {}), ("Our module", {"module": "on"}):
-            reply = cell(base | {"loss": self.losses[-1]} | more, self.lossy_runs).measures[REPLY]
+            reply = cell(base | {"loss": self.losses[-1]} | more, self.module_runs).measures[REPLY]
             yield label, _interval(reply["p50"]), _interval(reply["p95"])
 
     def parts(self, cell: Lookup) -> Rows:
@@ -173,6 +174,7 @@ QUICK = Studies(
     rtt="50",
     lossless_runs=1,
     lossy_runs=2,
+    module_runs=2,
     baseline_runs=1,
     simulated_runs=5,
 )
