@@ -72,7 +72,7 @@ def _element(reader: Reader) -> tuple[int, bytes]:
 class Certificate:
     """An X.509 certificate with its ECDSA or RSA key. Any number of connections can share one."""
 
-    __slots__ = ("_sha256", "der", "kind", "private_key")
+    __slots__ = ("der", "kind", "private_key")
 
     def __init__(self, certificate: x509.Certificate, private_key: PrivateKey) -> None:
         public_key = private_key.public_key()
@@ -87,7 +87,6 @@ class Certificate:
         self.der = certificate.public_bytes(serialization.Encoding.DER)
         """The certificate as it is sent to the peer."""
         check_key_algorithm(subject_public_key_info(self.der))
-        self._sha256 = fingerprint(self.der)
         self.private_key = private_key
         """The key that signs each handshake."""
 
@@ -131,4 +130,4 @@ class Certificate:
 
     def fingerprint(self, algorithm: str = "sha-256") -> Fingerprint:
         """The hash of the certificate, as `a=fingerprint` announces it."""
-        return self._sha256 if algorithm == "sha-256" else fingerprint(self.der, algorithm)
+        return fingerprint(self.der, algorithm)
