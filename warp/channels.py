@@ -240,6 +240,7 @@ class Channels:
             return False
         # An empty message is sent as one byte (RFC 8831 §6.6).
         outgoing = Outgoing(channel._stream, protocol, data or b"\0")
+        # That byte is not counted as buffered, but its delivery is still tracked.
         outgoing.early, outgoing.counted = early, len(data) > 0
         if opening := channel._opening:
             # Nothing may overtake the OPEN (RFC 8832 §6).

@@ -55,7 +55,9 @@ class Backend:
         """The address that it listens on, with the real port if 0 was given."""
         self._application = application
         self._token = token
-        self._accept = protocol.Accept(audio_url, True, protocol.REVISION, secrets.token_hex(12))
+        self._accept = protocol.Accept(
+            audio_url, live=True, revision=protocol.REVISION, shared_audio=secrets.token_hex(12)
+        )
         self._shared: set[SharedAudio] = set()
         self._ssl = ssl
         self._max_calls = max_calls

@@ -22,6 +22,8 @@ CLEAN = (NORMAL, 0)
 
 BURST = 16
 """Messages taken from one socket before every other task has had a turn."""
+_MAX_REASON = 123
+"""The bytes that a close frame has left after its code (RFC 6455 §5.5)."""
 _CLEAR = bytes([protocol.Output.CLEAR])
 
 Write = Callable[[bytes], object]
@@ -32,7 +34,7 @@ class Wire(Protocol):
 
     def set_reading(self, on: bool) -> None: ...
 
-    def send_close(self, code: int, text: str) -> None:
+    def send_close(self, code: int, reason: bytes) -> None:
         """Tell the peer that nothing more will come, unless it has been told."""
 
     def disconnect(self) -> None: ...
@@ -121,7 +123,7 @@ class LinkSocket:
         self.unsent.clear()
         self.unsent_bytes = 0
         if self.wire:
-            self.wire.send_close(code, text)
+            self.wire.send_close(code, text.encode()[:_MAX_REASON])
             self.wire.disconnect()
         self._on_change()
 
@@ -134,7 +136,7 @@ class LinkSocket:
             write(self.pop_unsent())
         if self._closing and not self.unsent:
             self._write = None
-            self.wire.send_close(NORMAL, "")
+            self.wire.send_close(NORMAL, b"")
         self._on_change()
 
     def on_full(self) -> None:

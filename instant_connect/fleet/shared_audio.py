@@ -141,10 +141,10 @@ class _Stream:
             owed, self._owed = self._owed, 0
             self._shared._send(self._number, Record.CREDIT, owed.to_bytes(4))
 
-    def send_close(self, code: int, text: str) -> None:
+    def send_close(self, code: int, reason: bytes) -> None:
         if not self.closed:
             self.closed = True
-            self._shared._send(self._number, Record.CLOSE, code.to_bytes(2) + text.encode()[:123])
+            self._shared._send(self._number, Record.CLOSE, code.to_bytes(2) + reason)
 
     def disconnect(self) -> None:
         shared = self._shared

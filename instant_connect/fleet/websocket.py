@@ -65,10 +65,10 @@ class WebSocket(picows.WSListener):
         else:
             stream.pause_reading()
 
-    def send_close(self, code: int, text: str) -> None:
+    def send_close(self, code: int, reason: bytes) -> None:
         self._writable = False
         if not (self.transport.is_disconnected or self.transport.is_close_frame_sent):
-            self.transport.send_close(picows.WSCloseCode(code), text.encode()[:123])
+            self.transport.send_close(picows.WSCloseCode(code), reason)
 
     def disconnect(self) -> None:
         if self._ping_timer:

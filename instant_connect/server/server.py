@@ -390,7 +390,8 @@ class Server(Generic[C]):
             return
         try:
             if isinstance(admitted, Expected):
-                self.metrics.fallbacks.inc(admitted.rival is not None)
+                if admitted.rival is not None:
+                    self.metrics.fallbacks.inc()
                 negotiated = admitted.value
             else:
                 negotiated = self._rebuild(admitted, now)

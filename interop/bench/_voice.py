@@ -132,9 +132,7 @@ def aiortc(backend_url: str, pool: AudioPool | None) -> web.Application:
     class Paced(MediaStreamTrack):
         kind = "audio"
 
-        def __init__(
-            self,
-        ) -> None:
+        def __init__(self) -> None:
             super().__init__()
             self.messages: asyncio.Queue[bytes] = asyncio.Queue()
             self._count, self._start = 0, 0.0
